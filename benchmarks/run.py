@@ -1,6 +1,6 @@
 """Times zamrobust against the host's own fit, in one run, and prints Markdown tables.
 
-python benchmarks/run.py [goals] [features] [scale] [yardstick] [startup] [--only TEXT]
+python benchmarks/run.py [goals] [features] [scale] [startup] [--only TEXT]
 """
 
 import argparse
@@ -86,14 +86,6 @@ def scale(_):
         before = ours
 
 
-def yardstick(only):
-    yield ["`audit.benchmark()`", "Default audits", "Seconds"]
-    for name, make in workloads.YARDSTICKS.items():
-        if only in name:
-            audit, ours, _, _ = measure(workloads.yardstick(make), memory=False)
-            yield [name, f"{ours / audit:.1f}", f"{ours:.2g}"]
-
-
 def startup(_):
     def python(*arguments):
         return subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
@@ -114,7 +106,7 @@ def startup(_):
 
 
 def main():
-    suites = {suite.__name__: suite for suite in (goals, features, scale, yardstick, startup)}
+    suites = {suite.__name__: suite for suite in (goals, features, scale, startup)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(suites)}; by default all")
     parser.add_argument("--only", default="", help="run only the rows whose name has this text")

@@ -15,7 +15,6 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
 import zamrobust as zr
-from zamrobust.influence.yardstick import measure
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from support import recipes
@@ -161,7 +160,7 @@ def oregon_shape(**options):
 
 
 def dummies_against_absorbed():
-    """Here the yardstick is the audit of the absorbed twin."""
+    """Here the unit is the audit of the absorbed twin."""
     data = simulate(20_000, 4, robust=False)[0].assign(firm=lambda frame: frame.firm % 400)
     written = smf.ols("y ~ x0 + x1 + C(firm)", data).fit(**_host_options(data, "cluster"))
     twin = zr.ols("y ~ x0 + x1", data, absorb="firm", cluster="g")
@@ -220,7 +219,7 @@ def sparse_categories():
 
 
 def jackknife(design):
-    """Here the yardstick is the same fit and audit with ordinary clustered errors."""
+    """Here the unit is the same fit and audit with ordinary clustered errors."""
     formula, param, cluster = "y ~ " + " + ".join(f"x{at}" for at in range(9)), "x0", "g"
     if design == "nlswork":
         data = pd.read_csv(next((recipes.SHARED / "data").rglob("nlswork.csv.gz")))
@@ -238,7 +237,7 @@ def jackknife(design):
 
 
 def leave_one_out():
-    """Here the yardstick is statsmodels' dfbetas."""
+    """Here the unit is statsmodels' dfbetas."""
     data, names = simulate(5_000, 5, robust=False)
     results = smf.ols("y ~ " + " + ".join(names), data).fit()
     return Job(
@@ -246,13 +245,6 @@ def leave_one_out():
         lambda _: zr.valuation.leave_one_out(results, "x0"),
         0,
     )
-
-
-def yardstick(make):
-    """Here the unit is the default audit, wrapping included, and the work is `benchmark()`."""
-    job = make()
-    results = job.host()
-    return Job(lambda: job.ours(results), lambda audit: measure(audit.question), 0)
 
 
 def verdict(n, kind, cov_type="HC1"):
@@ -340,19 +332,6 @@ GOALS |= {
 GOALS |= {
     f"CRV3, {design}, against CRV1": (partial(jackknife, design), 3)
     for design in ("nlswork", "100,000 × 10", "two-way effects")
-}
-
-YARDSTICKS = {
-    "Mexico": partial(study, "microcredit/Mexico"),
-    "cash transfers": partial(study, POOR),
-    "1,000,000 × 4": partial(simulated, 1_000_000, 4),
-    "1,000,000 × 20, clustered": partial(MILLION, cov_type="cluster"),
-    "1,000,000 × 20, robust": partial(MILLION, robust=True),
-    "1,000,000 × 20, unit=": partial(MILLION, cov_type="cluster", unit="g"),
-    "pyfixest, 1,000,000 rows": partial(simulated, 1_000_000, 4, model="feols"),
-    "IV, 1,000,000 × 4": partial(simulated, 1_000_000, 4, model="iv"),
-    "Huber, 1,000,000 × 4": partial(simulated, 1_000_000, 4, model="huber"),
-    "logit, 1,000,000 × 4": partial(simulated, 1_000_000, 4, model="logit"),
 }
 
 FEATURES = {

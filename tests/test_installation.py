@@ -47,7 +47,7 @@ def test_the_demo_runs(installed):
 
 def test_the_readme_needs_no_extra(installed):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
-    assert "Yardstick" in installed("-c", "\n".join(examples))
+    assert "rows do it" in installed("-c", "\n".join(examples))
 
 
 def test_every_public_name_needs_no_extra_until_it_is_used(installed):

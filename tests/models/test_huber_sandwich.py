@@ -14,7 +14,6 @@ from statsmodels.tools.numdiff import approx_fprime
 from support.host_checks import assert_close, meets, numbers, ours
 
 import zamrobust as zr
-from zamrobust.influence.yardstick.redraws import redraws_of
 
 FORMULA = "y ~ x + z"
 
@@ -113,16 +112,6 @@ def test_only_the_unweighted_sign_takes_the_classical_fits_bound():
     )
     assert clustered["sign"].lower_bound == classical["sign"].lower_bound
     assert max(it.lower_bound for it in (clustered["significance"], weighted["sign"])) <= 2
-
-
-def test_the_yardstick_simulates_the_clusters_and_weights():
-    df = sample().assign(w=lambda it: it.w + 1)
-    audit = zr.huber(FORMULA, df, cluster="g", weights="w").audit("x", method="amip")
-    redraws = redraws_of(audit.question.estimand)
-    drawn = redraws.solve(np.random.default_rng(0), False)
-    fresh = by_hand(df.assign(y=drawn.model.data[:, -1]), "w", "g")
-    assert np.allclose([drawn.estimate, drawn.se], fresh[:2], rtol=1e-5)
-    assert [clusters.count for clusters in redraws.clusters] == [20]
 
 
 def test_the_results_agree_with_themselves_and_ignore_units():

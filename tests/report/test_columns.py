@@ -55,17 +55,10 @@ def test_columns_are_chosen_and_bring_their_own_notes(audit):
     for write in (audit.to_text, audit.to_markdown, audit.to_latex, audit.to_html):
         text = write(columns=["lower_bound", "n_drop"])
         assert text.index("Lower") < text.index("dropped")
-        assert not re.search("Approx|Yardstick|Share", text)
+        assert not re.search("Approx|Share", text)
     assert f"{audit['sign'].amip.se:.4f}" in audit.to_text(columns="amip_estimate")
     with pytest.raises(zr.InputError, match="Did you mean 'pvalue'"):
         audit.to_text(columns=["p_value"])
-
-
-def test_the_yardstick_is_simulated_only_if_it_is_shown(data):
-    audit = zr.ols("y ~ x", data).audit("x")
-    audit.to_text(columns="n_drop"), audit.to_json()
-    assert "yardstick" not in vars(audit)
-    assert f"{audit.benchmark().typical['sign']:.0f} (" in str(audit)
 
 
 def test_contrasts_take_names(data):

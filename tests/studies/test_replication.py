@@ -77,16 +77,6 @@ def test_mexico(everything):
     assert everything.audits["Mexico"]["sign"].n_drop == 1
 
 
-def test_each_case_has_its_yardstick(everything):
-    rows = everything.to_frame().set_index(["case", "target"])
-    assert rows.yardstick_typical.notna().all()
-    assert (
-        rows.yardstick_p_value["Mexico", "sign"] < 0.01 < rows.yardstick_p_value["Mongolia", "sign"]
-    )
-    assert re.search(r"sign +1 +32 .* more fragile", everything.to_text())
-    assert everything.to_html().count("Are these counts unusual?") == 3
-
-
 def test_huber_needs_more_rows_than_ols(everything):
     rows = everything.to_frame().query("study == 'huber'").set_index("case")
     assert (rows.found_n_drop <= rows.reference_found_n_drop).all()

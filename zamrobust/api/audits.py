@@ -15,7 +15,6 @@ from zamrobust.errors import DegenerateFitError, InputError, UnsupportedModelErr
 from zamrobust.hosts.provenance import Provenance
 from zamrobust.influence.points import Points
 from zamrobust.influence.scores import Influence
-from zamrobust.influence.yardstick import Yardstick, measure
 from zamrobust.models.ledger import completing
 from zamrobust.question.base import Question
 from zamrobust.question.findings import Finding
@@ -76,32 +75,6 @@ class Audit(Exportable):
         asked, result = self.question, self.result
         full, labels, weightless = asked.estimand.full, asked.sample.labels, asked.units.weightless
         return Influence(asked.label, full, labels, result.level, result.null, weightless)
-
-    @cached_property
-    def yardstick(self) -> Yardstick:
-        """`benchmark()` as the reports use it. It is simulated at the first use, and then kept."""
-        return measure(self.question)
-
-    def benchmark(self, *, draws: int | None = None, seed: int = 0) -> pd.DataFrame:
-        """The count that well-behaved data would need, with this design, estimate and SE.
-
-        Args:
-            draws: Simulated samples, at least 20. The default is 199, falling to 20 on large data.
-                A third as many, and at least 20, are reshuffled.
-            seed: Seeds the simulation.
-
-        Returns:
-            One row for each target. `n_drop` is the linear approximation's count, as in
-            `audit[target].amip`. `typical`, `low` and `high` are the median and the 5% and 95%
-            points of that count in the simulations, and `p_value` is the chance of needing so few.
-            The `shuffled_` columns give the same for the fit's own residuals in random order.
-            A missing count means that the approximation finds no set.
-        """
-        default = draws is None and seed == 0
-        yardstick = self.yardstick if default else measure(self.question, draws, seed)
-        if yardstick.refusal:
-            raise UnsupportedModelError(yardstick.refusal)
-        return yardstick.to_frame()
 
     def _singles(self, target: str, most_refits: float = math.inf) -> tuple[pd.Index, int]:
         question, finding = self.question, self[target]

@@ -66,8 +66,8 @@ class Exportable(ABC):
 
         Args:
             columns: Which to show, in order: any of `n_drop`, `share`, `estimate`, `pvalue`,
-                `first_stage`, `lower_bound`, `amip_n_drop`, `amip_estimate`, `amip_pvalue`,
-                `amip_first_stage` and `yardstick`.
+                `first_stage`, `lower_bound`, `amip_n_drop`, `amip_estimate`, `amip_pvalue`
+                and `amip_first_stage`.
         """
         return self._table(columns).to_text()
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pandas.api.types import is_list_like
 
 from zamrobust.errors import InputError
-from zamrobust.report import wording, yardstick
+from zamrobust.report import wording
 from zamrobust.report.subject import Subjects
 from zamrobust.sample import suggestion
 
@@ -22,17 +22,15 @@ HEADERS = {
     "amip_estimate": "Approx. refit (SE)",
     "amip_pvalue": "Approx. p",
     "amip_first_stage": "Approx. F",
-    "yardstick": yardstick.HEADER,
 }
-SPARE = ("share", "yardstick")
+SPARE = ("share",)
 """A default table gives these up in turn, before it breaks a number over two lines."""
 
 
 def _default(audits: Subjects) -> list[str]:
     if all(wording.searched(audit.result) for audit in audits.values()):
         return [key for key in HEADERS if key == "amip_n_drop" or not key.startswith("amip_")]
-    # The approximation is all there is, and the yardstick would cost more than it did.
-    return [key for key in HEADERS if key not in ("amip_pvalue", "amip_first_stage", "yardstick")]
+    return [key for key in HEADERS if key not in ("amip_pvalue", "amip_first_stage")]
 
 
 def chosen(audits: Subjects, columns: Choice) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from zamrobust.report import columns, marks, notes, wording, yardstick
+from zamrobust.report import columns, marks, notes, wording
 from zamrobust.report.subject import Subject, Subjects
 from zamrobust.report.table import Table
 
@@ -12,11 +12,7 @@ def _panel(label: str, subject: Subject, keys: list[str], single: bool) -> list[
     size = "0" if single else f"0 of {audit.n_units:,}"
     rows = [{"name": "Full sample" if single else label, "n_drop": size}]
     rows[0] |= marks.fit_cells(audit, audit)
-    for target, finding in audit.findings.items():
-        rows.append(marks.finding_cells(audit, finding))
-        if "yardstick" in keys:
-            rows[-1]["yardstick"] = yardstick.cell(subject.yardstick, target)
-    return rows
+    return rows + [marks.finding_cells(audit, finding) for finding in audit.findings.values()]
 
 
 def lay_out(

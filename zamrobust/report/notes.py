@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
-from zamrobust.report import marks, names, wording, yardstick
+from zamrobust.report import marks, names, wording
 from zamrobust.report.subject import Subject, Subjects
 
 
@@ -106,5 +106,3 @@ def footnotes(subjects: Subjects, keys: Collection[str], single: bool) -> Iterat
     if shown:
         weak = any(map(wording.is_weak, audits)) or any(map(wording.is_weak, shown))
         yield f"F: the first-stage F statistic{f'; {marks.WEAK}' * weak}."
-    if "yardstick" in keys:
-        yield from yardstick.notes(subject.yardstick for subject in subjects.values())

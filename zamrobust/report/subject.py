@@ -6,16 +6,12 @@ from typing import Protocol
 import pandas as pd
 
 from zamrobust.auditing import AuditResult
-from zamrobust.influence.yardstick import Yardstick
 
 
 class Subject(Protocol):
     """An audit's result, and the parts that are computed only if a report shows them."""
 
     result: AuditResult
-
-    @property
-    def yardstick(self) -> Yardstick: ...
 
     @property
     def known_singles(self) -> Mapping[str, pd.Index | None]: ...

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from zamrobust.auditing import AuditResult
 from zamrobust.question.findings import Dropped, Finding, WaldTest
-from zamrobust.report import marks, names, wording, yardstick
+from zamrobust.report import marks, names, wording
 from zamrobust.report.dropped import count_rows
 from zamrobust.report.escape import escape_html, escape_latex, one_line
 from zamrobust.report.grid import wrap
@@ -168,7 +168,6 @@ def _paragraphs(subject: Subject, label: str) -> Iterator[list[str]]:
     yield from _targets(subject)
     yield [wording.identification(audit)]
     yield [wording.effort(audit)]
-    yield list(yardstick.sentences(audit, subject.yardstick))
 
 
 def summarize(subjects: Subjects) -> Prose:

@@ -10,7 +10,6 @@ from zamrobust import __version__
 from zamrobust.report.export import safe_csv
 from zamrobust.studies.result import StudyResult
 from zamrobust.studies.study import Study
-from zamrobust.studies.yardsticks import frame_with_yardsticks, yardstick_table
 
 _PAGE_NAME = "report.html"
 _CAPTIONS = {
@@ -110,7 +109,7 @@ def html_section(result: StudyResult, images: Mapping[str, bytes] | None = None)
         (_CAPTIONS[kind].format(case=result.study.featured), base64.b64encode(image).decode())
         for kind, image in (images or {}).items()
     ]
-    tables = [replace(result.table(), title=""), yardstick_table(result)]
+    tables = [replace(result.table(), title="")]
     return _render(_SECTION, study=result.study, result=result, tables=tables, figures=figures)
 
 
@@ -129,9 +128,9 @@ def folder_contents(
     """The files by name, the page last."""
     contents, sections = dict[str, str | bytes](), []
     for result in results:
-        tables, images = [result.table(), yardstick_table(result)], _plots(result)
+        tables, images = [result.table()], _plots(result)
         texts = [
-            safe_csv(frame_with_yardsticks(result)),
+            safe_csv(result.frame),
             "\n\n".join(table.to_markdown() for table in tables) + "\n",
             "\n\n".join(table.to_latex() for table in tables) + "\n",
         ]

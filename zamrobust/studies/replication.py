@@ -20,7 +20,6 @@ from zamrobust.studies.folder import folder_contents, html_section
 from zamrobust.studies.result import StudyResult
 from zamrobust.studies.sources import MissingDataError, Sources
 from zamrobust.studies.study import Case, Study
-from zamrobust.studies.yardsticks import frame_with_yardsticks, yardstick_table
 
 STUDIES = {
     "microcredit": microcredit.STUDY,
@@ -49,8 +48,8 @@ class Replication:
         return AuditTable({k: a for result in self.results for k, a in result.audits.items()})
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each case and target: our figures, the reference's and the yardstick."""
-        return pd.concat(map(frame_with_yardsticks, self.results), ignore_index=True)
+        """A row for each case and target: our figures and the reference's."""
+        return pd.concat([result.frame for result in self.results], ignore_index=True)
 
     def to_csv(self) -> str:
         return safe_csv(self.to_frame())
@@ -63,7 +62,6 @@ class Replication:
                 "\n".join([study.title, "=" * len(study.title), *wrap(study.about)]),
                 table.to_text(),
                 "\n".join(wrap(result.verdict())),
-                yardstick_table(result).to_text(),
             ]
         return "\n\n".join(parts)
 

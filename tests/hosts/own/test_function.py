@@ -178,8 +178,6 @@ def test_reports_never_call_the_function_and_nothing_passes_the_budget():
     for job in (lambda: audit.path(30), audit.singles, lambda: fit.group_table("estimate", "g")):
         with pytest.raises(zr.LimitError, match="max_refits=20"):
             job()
-    with pytest.raises(zr.UnsupportedModelError, match="no yardstick for a function"):
-        audit.benchmark()
     assert function.calls <= 20
 
 

@@ -91,12 +91,6 @@ def test_refusals():
         zr.wrap(pf.fepois("n ~ x", df, vcov="HC3"))
 
 
-def test_the_yardstick_simulates_the_same_model():
-    df = counts()
-    audit = zr.audit(fitter("poisson", vcov="hetero")(df), "x", data=df, targets="significance")
-    assert audit.benchmark().loc["significance", "typical"] >= 1
-
-
 def test_gravity(shared):
     df = pd.read_csv(shared / "data" / "gravity.csv.gz")
     formula = "flow ~ rta + log(distw) + contig + comlang_off | iso_o + iso_d"

@@ -62,8 +62,6 @@ class FunctionSolution(Solution):
 
 
 class FunctionEstimand(Estimand):
-    not_simulated = "a function, which does not say how outcomes are distributed"
-
     ledger: Ledger
     # The ledger limits the work. This lets the search restart about as it does on a small fit.
     cost = 1e5
