@@ -40,4 +40,4 @@ def with_offset_subtracted(formula: Formula, scope: patsy.EvalEnvironment) -> Fo
     (outcome,), offset = formula.outcome[0].factors, formula.offset
     name = f"{outcome.name()} - ({offset.name()})"
     difference = Factor(f"({outcome.code}) - ({offset.code})", name)
-    return replace(formula, outcome=[patsy.Term([difference])], offset=None)
+    return replace(formula, outcome=[patsy.Term([difference])])

@@ -6,7 +6,9 @@ columns against the fit's before it relies on them.
 
 import ast
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -26,7 +28,7 @@ from zamrobust.formula.translate import column_code, to_python
 from zamrobust.sample import Sample
 
 Piece = tuple[str, str | None]
-"""A factor's text, and its level or the number of its column."""
+"""A factor's text, and the suffix that names its level or its column."""
 
 _KNOWN = {*FUNCTIONS, *"I Q abs center standardize bs cr cc".split()}  # noqa: SIM905
 _NUMPY = {"where", "clip", *(name for name, it in vars(np).items() if isinstance(it, np.ufunc))}
@@ -55,15 +57,53 @@ def is_level(value: Any, text: str) -> bool:
 
 
 class NamedColumns:
-    """`spec` is the fit's patsy design, if it has one. That knows the user's own functions."""
+    """`spec` is the fit's patsy design, which knows its codings and the user's own functions."""
 
-    def __init__(self, sample: Sample, spec: Any = None) -> None:
-        self.sample, self._frame = sample, sample.frame()
-        infos = spec.factor_infos if isinstance(spec, patsy.DesignInfo) else None
+    def __init__(self, sample: Sample, spec: Any = None, offset: Any = None) -> None:
+        self.sample, self._frame, self._offset = sample, sample.frame(), offset
+        self._spec = spec if isinstance(spec, patsy.DesignInfo) and spec.factor_infos else None
+        infos = self._spec and self._spec.factor_infos
         self._learnt = {
             factor.name(): (factor, info.state) for factor, info in (infos or {}).items()
         }
         self._columns: dict[str, pd.Series] = {}
+
+    @classmethod
+    def of(cls, host: Any) -> "NamedColumns":
+        design = getattr(host, "design", None)
+        return cls(host.sample, *(getattr(design, it, None) for it in ("first_spec", "offset")))
+
+    @cached_property
+    def _subterms(self) -> list[Any]:
+        return [it for its in self._spec.term_codings.values() for it in its] if self._spec else []
+
+    @cached_property
+    def _pieces(self) -> dict[str, list[Piece]]:
+        """Each column of the spec, as a product."""
+
+        def columns(factor: Any, coding: Any) -> list[Piece]:
+            if coding is not None:
+                return [(factor.name(), suffix) for suffix in coding.column_suffixes]
+            width = self._spec.factor_infos[factor].num_columns
+            return [(factor.name(), f"[{at}]" if width > 1 else None) for at in range(width)]
+
+        products = (
+            list(pieces)
+            for one in self._subterms
+            for pieces in product(*(columns(f, one.contrast_matrices.get(f)) for f in one.factors))
+        )
+        return {":".join(text + (suffix or "") for text, suffix in it): it for it in products}
+
+    @cached_property
+    def _codes(self) -> dict[Piece, tuple[pd.Index, Floats]]:
+        """For each piece of a categorical factor of the spec, the levels and their numbers."""
+        codes = {}
+        for one in self._subterms:
+            for factor, coding in one.contrast_matrices.items():
+                levels = pd.Index(self._spec.factor_infos[factor].categories, dtype=object)
+                for suffix, column in zip(coding.column_suffixes, coding.matrix.T, strict=True):
+                    codes[factor.name(), suffix] = levels, column
+        return codes
 
     def variable(self, name: str) -> pd.Series:
         if name not in self._columns:
@@ -71,13 +111,13 @@ class NamedColumns:
         return self._columns[name]
 
     def pieces(self, name: str) -> list[Piece]:
+        if name in self._pieces:
+            return self._pieces[name]
         if name in self._frame.columns:
             return [(column_code(name), None)]
         # fixest writes a level as g::b.
         found = factors_of(re.sub(r"::([^:]*)", r"[\1]", name))
-        return [
-            (text, suffix[1:-1].removeprefix("T.") if suffix else None) for text, suffix in found
-        ]
+        return [(text, suffix or None) for text, suffix in found]
 
     def _code(self, text: str) -> str:
         """The Python of a factor, without the call that makes categories of it."""
@@ -121,10 +161,15 @@ class NamedColumns:
             raise UnsupportedModelError(f"{text} cannot be computed again: {reason}.") from None
 
     def piece(self, piece: Piece, changed: Mapping[str, pd.Series]) -> Floats:
-        text, level = piece
+        text, suffix = piece
         values = self._values(text, changed)
-        if level is None:
+        if suffix is None:
             return np.asarray(values, dtype=float).reshape(-1)
+        if piece in self._codes:
+            (codes, found), (levels, numbers) = pd.factorize(pd.Series(values)), self._codes[piece]
+            places = np.append(levels.get_indexer(pd.Index(list(found), dtype=object)), -1)
+            return np.asarray(np.append(numbers, np.nan)[places[codes]])
+        level = suffix[1:-1].removeprefix("T.")
         if np.ndim(values) == 2:
             matrix = np.asarray(values, dtype=float)
             return matrix[:, min(int(level), matrix.shape[1] - 1) if level.isdigit() else 0]
@@ -136,3 +181,25 @@ class NamedColumns:
         for piece in pieces:
             column *= self.piece(piece, changed)
         return column
+
+    def matrix(self, names: Sequence[str], changed: Mapping[str, pd.Series]) -> Floats:
+        """These columns on the fitted rows, with the `changed` variables in place of their own."""
+        columns = [self.product(self.pieces(name), changed) for name in names]
+        return np.column_stack(columns) if columns else np.empty((len(self.sample), 0))
+
+    def column_variables(self, name: str) -> list[str]:
+        found = (it for text, _ in self.pieces(name) for it in self.variables(text))
+        return list(dict.fromkeys(found))
+
+    @property
+    def offset_variables(self) -> list[str]:
+        names = [] if self._offset is None else names_in(self._offset.code)
+        return [name for name in names if name in self._frame.columns]
+
+    def offset(self, changed: Mapping[str, pd.Series]) -> Floats:
+        """The sum of the formula's `offset(...)` terms."""
+        offset = np.zeros(len(self.sample))
+        if self._offset is not None:
+            data = {name: changed.get(name, self.variable(name)) for name in self.offset_variables}
+            offset += np.asarray(self._offset.value(data, patsy.EvalEnvironment([])))
+        return offset

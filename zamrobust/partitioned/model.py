@@ -95,8 +95,6 @@ class PartitionedModel(Model):
 
 
 class PartitionedEstimand(Estimand):
-    not_simulated = "a Dask frame, as each simulation would read all the data"
-
     def __init__(self, model: PartitionedModel, contrast: Floats) -> None:
         self.model, self.contrast, self.nobs = model, contrast, model.nobs
         self.cost = PASS_COST + model.nobs * (8 + model.table.width)

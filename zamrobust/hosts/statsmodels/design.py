@@ -60,6 +60,10 @@ class Design:
     """Each row's level, in the factors that lose columns when a level loses its last row."""
     unreadable: tuple[str, ...] = ()
     """Factors whose rows' levels can be told neither from the columns nor from the frame."""
+    first_spec: Any = None
+    """The formula's `spec`, which stays when columns are absorbed or lost."""
+    offset: Any = None
+    """The formula's offset, as a function of the frame's columns."""
 
     @classmethod
     def of(cls, model: Any, data: Any = None) -> "Design":
@@ -81,7 +85,7 @@ class Design:
         names = [str(name) for name in model.exog_names]
         # With `subset=`, the formula has seen only part of `data`.
         seen = sample if data is None else _sample_of(model, None)
-        design = cls(str(model.endog_names), names, sample, formula, spec)
+        design = cls(str(model.endog_names), names, sample, formula, spec, first_spec=spec)
         seen = sample if seen.source is None else seen
         design = design.coded(model.exog, seen)
         frame = getattr(model.data, "frame", None)
@@ -101,12 +105,14 @@ class Design:
 
     def __getstate__(self) -> dict[str, Any]:
         # patsy's state does not pickle, and only prediction needs it.
-        return {**vars(self), "spec": None, "formula": None}
+        return {**vars(self), "spec": None, "first_spec": None, "formula": None}
 
     def only(self, stays: Bools) -> "Design":
         """The design of some columns, which no longer are a formula's."""
         names = [name for name, stay in zip(self.names, stays, strict=True) if stay]
-        return Design(self.outcome, names, self.sample)
+        return Design(
+            self.outcome, names, self.sample, first_spec=self.first_spec, offset=self.offset
+        )
 
     def column_count(self) -> ColumnCount:
         return (self.coding or Coding.plain(self.names)).count(self.factors)

@@ -139,6 +139,7 @@ def prepare(
     (outcome,), spec, keep = matrices.specs[0].column_names, matrices.specs[1], matrices.keep
     text = matrices.formula.for_statsmodels()
     design = Design(outcome, list(spec.column_names), matrices.sample, text, spec)
+    design = replace(design, first_spec=spec, offset=formula.offset)
     if formula.offset is not None:
         require_finite(offset[keep, None], [formula.offset.name()], matrices.sample.labels)
     weights: Floats | None = None
