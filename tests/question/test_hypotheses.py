@@ -263,8 +263,6 @@ def test_what_has_no_answer_is_refused(frame):
     few = zr.ols("y ~ a + b + x", frame.assign(g=frame.g % 3), cluster="g")
     with pytest.raises(zr.NotEstimableError, match="no more clusters than restrictions"):
         few.audit(zr.joint(["a", "b", "x"]))
-    with pytest.raises(zr.UnsupportedModelError, match="joint"):
-        zr.ols("y ~ a + b", frame).audit(zr.joint(["a", "b"])).benchmark()
 
 
 def test_reports_show_a_statistic_and_no_interval(frame):

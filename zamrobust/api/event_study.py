@@ -45,7 +45,9 @@ class EventStudyFit(Fit):
         if label not in self._periods:
             raise InputError(f"The event study has no {label}, only {', '.join(self._periods)}.")
         time = self._periods[label]
-        return PeriodEffect(label, self.host.study.period(time), self._reported.get(time, np.nan))
+        columns, cells = self.host.study.period(time)
+        reported = self._reported.get(time, np.nan)
+        return PeriodEffect(label, columns, cells, reported, self.host.reported.tolerance)
 
     def drop(self, rows: Any) -> "EventStudyFit":
         """pyfixest's own event study without some rows, wrapped."""

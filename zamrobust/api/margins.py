@@ -6,8 +6,8 @@ from zamrobust.api.fit import Fit
 from zamrobust.errors import InputError
 from zamrobust.hosts.base import Host
 from zamrobust.hosts.statsmodels.margins import Margins
+from zamrobust.question.column_effects import ColumnEffect
 from zamrobust.question.expressions import coefficient_at
-from zamrobust.question.marginal import ColumnEffect
 from zamrobust.question.quantities import Quantity
 from zamrobust.sample import suggestion
 
@@ -44,7 +44,17 @@ class MarginsFit(Fit):
                 f"get_margeff has no effect named {param!r}. "
                 f"{suggestion(param, self._everything())}"
             )
-        return ColumnEffect(self._margins.label(self.host.names[column]), column, self._margins)
+        margins = self._margins
+        return ColumnEffect(
+            margins.label(self.host.names[column]),
+            column,
+            margins.at,
+            margins.method,
+            column in margins.dummies,
+            column in margins.counts,
+            margins.reported[column],
+            self.host.reported.tolerance,
+        )
 
     def drop(self, rows: Any) -> "MarginsFit":
         """The same marginal effects, from statsmodels' refit without some rows."""

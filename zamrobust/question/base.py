@@ -40,6 +40,14 @@ class Settings:
             raise InputError(f"max_share must be above 0 and at most 1, not {self.max_share!r}.")
         if self.method not in ("search", "amip"):
             raise InputError(f"method must be 'search' or 'amip', not {self.method!r}.")
+        # NumPy's scalars would pass their own arithmetic on to the reports.
+        for name, kind in {
+            "level": float,
+            "null": float,
+            "max_share": float,
+            "certify": bool,
+        }.items():
+            object.__setattr__(self, name, kind(getattr(self, name)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,10 +10,10 @@ from scipy import sparse
 from zamrobust._util.options import require_switches
 from zamrobust.arrays import Ints
 from zamrobust.errors import InputError
-from zamrobust.hosts.base import Host
 from zamrobust.models.base import Estimand
 from zamrobust.models.derived.averages import RowAverage
 from zamrobust.question.expressions import coefficient_at
+from zamrobust.question.fitted import Fitted
 from zamrobust.question.quantities import Quantity, derived_estimand
 from zamrobust.question.regressors import Regressors, named_columns, row_weights
 from zamrobust.sample import suggestion
@@ -36,11 +36,13 @@ class CountWeighted(Quantity):
                 raise InputError(f"No coefficient matches {word!r}. {suggestion(word, names)}")
         return np.unique(np.concatenate(list(found.values())))
 
-    def estimand(self, host: Host) -> Estimand:
-        columns = self._columns(host.names)
-        regressors, members = Regressors(host, columns, "A count-weighted average"), []
+    def estimand(self, fitted: Fitted) -> Estimand:
+        columns = self._columns(fitted.names)
+        regressors, members = Regressors(fitted, columns, "A count-weighted average"), []
         named = (
-            named_columns(host) if regressors.factors and host.sample.source is not None else None
+            named_columns(fitted)
+            if regressors.factors and fitted.sample.source is not None
+            else None
         )
         for place in regressors.places:
             column = regressors.matrix[:, place]
@@ -55,14 +57,14 @@ class CountWeighted(Quantity):
                 )
         rows, ends = np.concatenate(members), np.cumsum([0, *map(len, members)])
         dummies = sparse.csc_array(
-            (np.ones(len(rows)), rows, ends), (host.model.nobs, len(columns))
+            (np.ones(len(rows)), rows, ends), (fitted.model.nobs, len(columns))
         )
         # A row that is in several cells counts once for each.
-        cells = np.bincount(rows, minlength=host.model.nobs)
+        cells = np.bincount(rows, minlength=fitted.model.nobs)
         dummies.data /= cells[rows]
-        weights = cells * (row_weights(host.model) if self.weighted else 1.0)
+        weights = cells * (row_weights(fitted.model) if self.weighted else 1.0)
         return derived_estimand(
-            host, self.label, lambda: RowAverage(host.model, columns, dummies, weights)
+            fitted, self.label, lambda: RowAverage(fitted.model, columns, dummies, weights)
         )
 
 

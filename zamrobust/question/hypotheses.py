@@ -13,11 +13,11 @@ from pandas.api.types import is_list_like
 
 from zamrobust.errors import InputError, NotEstimableError
 from zamrobust.formula.tokens import split
-from zamrobust.hosts.base import Host
 from zamrobust.models.contrasts import Contrasts
 from zamrobust.models.wald import WaldEstimand
 from zamrobust.question.base import Question, Settings
 from zamrobust.question.findings import WaldTest
+from zamrobust.question.fitted import Fitted
 from zamrobust.question.quantities import Contrast, Quantity, resolve_contrast
 from zamrobust.question.targets import TARGETS, Target
 from zamrobust.question.units import Units
@@ -60,22 +60,22 @@ class Hypothesis(Quantity):
     below: float | None = None
 
     @abstractmethod
-    def _build(self, host: Host, null: float) -> tuple[str, WaldEstimand]:
+    def _build(self, fitted: Fitted, null: float) -> tuple[str, WaldEstimand]:
         """Its label and its statistic, given the audit's `null=`."""
 
-    def estimand(self, host: Host) -> WaldEstimand:
-        return self._build(host, 0.0)[1]
+    def estimand(self, fitted: Fitted) -> WaldEstimand:
+        return self._build(fitted, 0.0)[1]
 
-    def question(self, host: Host, units: Units, settings: Settings) -> Question:
+    def question(self, fitted: Fitted, units: Units, settings: Settings) -> Question:
         if settings.targets not in (TARGETS, ("significance",)):
             raise InputError("A test has no sign to overturn: its one target is 'significance'.")
-        label, test = self._build(host, settings.null)
+        label, test = self._build(fitted, settings.null)
         try:
             test.full  # noqa: B018
         except NotEstimableError as error:
             raise NotEstimableError(f"There is no statistic for the {label}. {error}") from None
         settings = replace(settings, targets=("significance",))
-        return WaldQuestion(label, test, host.sample, units, settings, self.below)
+        return WaldQuestion(label, test, fitted.sample, units, settings, self.below)
 
 
 def _parts(entry: Any, names: Sequence[str]) -> list[Any]:
@@ -106,9 +106,9 @@ class JointTest(Hypothesis):
     restrictions: tuple[Any, ...]
     label = "joint test"
 
-    def _build(self, host: Host, null: float) -> tuple[str, WaldEstimand]:
-        entries = [part for entry in self.restrictions for part in _parts(entry, host.names)]
-        pairs = [_restriction(entry, host.names, null) for entry in entries]
+    def _build(self, fitted: Fitted, null: float) -> tuple[str, WaldEstimand]:
+        entries = [part for entry in self.restrictions for part in _parts(entry, fitted.names)]
+        pairs = [_restriction(entry, fitted.names, null) for entry in entries]
         matrix = np.array([contrast.weights for contrast, _ in pairs])
         values = np.array([value for _, value in pairs], dtype=float)
         scaled = matrix / np.abs(matrix).max(axis=0).clip(1e-300)
@@ -118,11 +118,11 @@ class JointTest(Hypothesis):
                     f"The restriction on {contrast.label!r} repeats or combines those before it. "
                     "Leave it out."
                 )
-            contrast.estimand(host)
+            contrast.estimand(fitted)
         listed = [_equation(contrast.label, value) for contrast, value in pairs]
         label = f"joint test of {', '.join(listed)}"
-        rule = host.wald_rule(matrix, values)
-        return label, WaldEstimand(Contrasts(host.model, matrix), values, rule)
+        rule = fitted.wald_rule(matrix, values)
+        return label, WaldEstimand(Contrasts(fitted.model, matrix), values, rule)
 
 
 def as_tuple(given: Any) -> tuple[Any, ...]:

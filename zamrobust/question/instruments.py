@@ -9,11 +9,11 @@ from pandas.api.types import is_list_like
 from zamrobust._util.options import require_numbers
 from zamrobust.arrays import Floats
 from zamrobust.errors import InputError, UnsupportedModelError
-from zamrobust.hosts.base import Host
-from zamrobust.hosts.reduced_form import instrument_slopes
 from zamrobust.models.linear.model import LinearModel
+from zamrobust.models.linear.reduced_form import instrument_slopes
 from zamrobust.models.wald import WaldEstimand, WaldRule
 from zamrobust.question.base import Question, Settings
+from zamrobust.question.fitted import Fitted
 from zamrobust.question.hypotheses import Hypothesis, as_tuple
 from zamrobust.question.quantities import resolve_contrast
 from zamrobust.question.units import Units
@@ -24,17 +24,17 @@ class _InstrumentTest(Hypothesis):
 
     _call: ClassVar[str]
 
-    def _model(self, host: Host) -> LinearModel:
-        if not isinstance(host.model, LinearModel) or not len(host.model.endogenous):
+    def _model(self, fitted: Fitted) -> LinearModel:
+        if not isinstance(fitted.model, LinearModel) or not len(fitted.model.endogenous):
             raise UnsupportedModelError(
                 f"{self._call} needs a 2SLS fit of data in memory, such as zr.iv gives."
             )
-        return host.model
+        return fitted.model
 
-    def _position(self, host: Host, name: str) -> int:
+    def _position(self, fitted: Fitted, name: str) -> int:
         """The place of an endogenous regressor among the coefficients."""
-        endogenous = {host.names[at]: int(at) for at in self._model(host).endogenous}
-        label = resolve_contrast(name, host.names).label
+        endogenous = {fitted.names[at]: int(at) for at in self._model(fitted).endogenous}
+        label = resolve_contrast(name, fitted.names).label
         if label not in endogenous:
             listed = ", ".join(map(repr, endogenous))
             raise InputError(
@@ -42,11 +42,11 @@ class _InstrumentTest(Hypothesis):
             )
         return endogenous[label]
 
-    def _statistic(self, host: Host, outcome: Floats) -> WaldEstimand:
+    def _statistic(self, fitted: Fitted, outcome: Floats) -> WaldEstimand:
         """One instrument is tested by its t statistic, and several by the library's Wald test."""
-        slopes = instrument_slopes(self._model(host), outcome)
+        slopes = instrument_slopes(self._model(fitted), outcome)
         zeros = np.zeros(len(slopes))
-        rule = host.wald_rule(slopes.matrix, zeros) if len(slopes) > 1 else WaldRule()
+        rule = fitted.wald_rule(slopes.matrix, zeros) if len(slopes) > 1 else WaldRule()
         return WaldEstimand(slopes, zeros, rule, as_f=self.below is not None)
 
 
@@ -56,26 +56,29 @@ class AndersonRubinTest(_InstrumentTest):
     nulls: tuple[float, ...] | None
     label, _call = "Anderson-Rubin test", "zr.anderson_rubin"
 
-    def question(self, host: Host, units: Units, settings: Settings) -> Question:
-        question = super().question(host, units, settings)
+    def question(self, fitted: Fitted, units: Units, settings: Settings) -> Question:
+        question = super().question(fitted, units, settings)
         if self.nulls is None or len(set(self.nulls)) > 1:
             return question
         return replace(question, settings=replace(question.settings, null=self.nulls[0]))
 
-    def _build(self, host: Host, null: float) -> tuple[str, WaldEstimand]:
-        model = self._model(host)
+    def _build(self, fitted: Fitted, null: float) -> tuple[str, WaldEstimand]:
+        model = self._model(fitted)
         if null and self.nulls is not None:
             raise InputError("Give null= to zr.anderson_rubin or to the audit, not to both.")
         nulls = self.nulls or (null,) * len(self.regressors)
-        places = [self._position(host, name) for name in self.regressors]
+        places = [self._position(fitted, name) for name in self.regressors]
         if sorted(places) != sorted(model.endogenous):
+            names = [fitted.names[at] for at in model.endogenous]
             raise InputError(
                 "The Anderson-Rubin test fixes the coefficient of every endogenous regressor, so "
-                f"name each once: zr.anderson_rubin({[host.names[at] for at in model.endogenous]})."
+                f"name each once: zr.anderson_rubin({names})."
             )
-        listed = [f"{host.names[at]} = {value:g}" for at, value in zip(places, nulls, strict=True)]
+        listed = [
+            f"{fitted.names[at]} = {value:g}" for at, value in zip(places, nulls, strict=True)
+        ]
         outcome = model.outcome - model.regressors[:, places] @ np.array(nulls, dtype=float)
-        return f"{self.label} of {', '.join(listed)}", self._statistic(host, outcome)
+        return f"{self.label} of {', '.join(listed)}", self._statistic(fitted, outcome)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,18 +87,22 @@ class FirstStageStrength(_InstrumentTest):
     below: float = 10.0
     label, _call = "first stage", "zr.first_stage"
 
-    def _build(self, host: Host, null: float) -> tuple[str, WaldEstimand]:
-        model = self._model(host)
+    def _build(self, fitted: Fitted, null: float) -> tuple[str, WaldEstimand]:
+        model = self._model(fitted)
         if null:
             raise InputError("null= does not apply to the first stage. Audit it separately.")
         if self.regressor is None and len(model.endogenous) > 1:
             raise InputError(
                 "The fit has several endogenous regressors. Choose one, as in "
-                f"zr.first_stage({host.names[model.endogenous[0]]!r})."
+                f"zr.first_stage({fitted.names[model.endogenous[0]]!r})."
             )
-        at = model.endogenous[0] if self.regressor is None else self._position(host, self.regressor)
-        label = f"first stage of {host.names[at]}"
-        return label, self._statistic(host, model.regressors[:, at])
+        at = (
+            model.endogenous[0]
+            if self.regressor is None
+            else self._position(fitted, self.regressor)
+        )
+        label = f"first stage of {fitted.names[at]}"
+        return label, self._statistic(fitted, model.regressors[:, at])
 
 
 def anderson_rubin(regressor: Any, *, null: Any = None) -> Hypothesis:

@@ -6,15 +6,13 @@ from typing import Any
 import numpy as np
 from pandas.api.types import is_list_like
 
-from zamrobust.errors import InputError, ReproductionError, UnsupportedModelError
-from zamrobust.hosts.base import Host
-from zamrobust.hosts.statsmodels.margins import Margins
+from zamrobust.errors import InputError, UnsupportedModelError
 from zamrobust.models.base import Estimand
 from zamrobust.models.derived.averages import RowAverage
 from zamrobust.models.derived.base import Functional
 from zamrobust.models.derived.effects import MeanEffect
-from zamrobust.models.derived.point import PointEffect
 from zamrobust.models.glm.model import LikelihoodModel
+from zamrobust.question.fitted import Fitted
 from zamrobust.question.quantities import Quantity, derived_estimand
 from zamrobust.question.regressors import row_weights
 from zamrobust.question.variables import movement
@@ -26,15 +24,15 @@ class MarginalEffect(Quantity):
     variable: str
     change: tuple[Any, ...] | None
 
-    def estimand(self, host: Host) -> Estimand:
-        model = host.model
+    def estimand(self, fitted: Fitted) -> Estimand:
+        model = fitted.model
         if isinstance(model, LikelihoodModel) and model.factors:
             raise UnsupportedModelError(
                 "Marginal effects are not supported in a nonlinear model with absorbed effects, "
                 "which have no standard errors. Write the effects as C(...) terms, or audit an "
                 f"expression such as 'exp({self.variable}) - 1'."
             )
-        columns, steps, starts = movement(host, self.variable, self.change)
+        columns, steps, starts = movement(fitted, self.variable, self.change)
         weights = row_weights(model)
 
         def functional() -> Functional:
@@ -43,11 +41,11 @@ class MarginalEffect(Quantity):
             return MeanEffect(model, columns, steps, starts, weights, model.rows.offset)
 
         if isinstance(model, LikelihoodModel) or (steps != steps[0]).any() or not steps.any():
-            return derived_estimand(host, self.label, functional)
+            return derived_estimand(fitted, self.label, functional)
         # The effect is the same in every row, so it is a contrast and has a contrast's proofs.
         contrast = np.zeros(model.n_params)
         contrast[columns] = steps[0]
-        return host.estimand(self.label, contrast)
+        return fitted.estimand(self.label, contrast)
 
 
 def marginal_effect(variable: str, *, change: Any = None) -> Quantity:
@@ -69,41 +67,3 @@ def marginal_effect(variable: str, *, change: Any = None) -> Quantity:
     if len(ends) != 2 or ends[0] == ends[1]:
         raise InputError(f"change must be two different values, not {change!r}.")
     return MarginalEffect(f"AME of {variable}, {ends[0]} to {ends[1]}", variable, ends)
-
-
-@dataclass(frozen=True, eq=False)
-class ColumnEffect(Quantity):
-    """An effect of statsmodels' `get_margeff`, which moves one column and holds the others."""
-
-    label: str
-    column: int
-    margins: Margins
-
-    def _functional(self, model: LikelihoodModel) -> Functional:
-        margins, columns = self.margins, np.array([self.column])
-        of_log, by_log = margins.method.startswith("ey"), margins.method.endswith("ex")
-        if margins.at in ("median", "zero"):
-            return PointEffect(model, self.column, margins.at == "median", of_log, by_log)
-        own, ones = model.regressors[:, columns], np.ones((model.nobs, 1))
-        steps, starts, scale = own if by_log else ones, None, 1.0
-        if self.column in margins.dummies:
-            starts = 0 * ones
-        elif self.column in margins.counts:
-            steps, starts, scale = 2 * ones, own - 1, 0.5
-        at_mean = margins.at == "mean"
-        # statsmodels leaves out both weights and offsets.
-        return MeanEffect(model, columns, steps, starts, ones[:, 0], 0.0, scale, of_log, at_mean)
-
-    def estimand(self, host: Host) -> Estimand:
-        model = host.model
-        assert isinstance(model, LikelihoodModel)
-        estimand = derived_estimand(host, self.label, lambda: self._functional(model), normal=True)
-        ours, theirs = estimand.full, self.margins.reported[self.column]
-        allowed = host.reported.tolerance * ours.se
-        if not np.allclose(theirs, [ours.estimate, ours.se], rtol=1e-8, atol=allowed):
-            raise ReproductionError(
-                f"{self.label} cannot be reproduced: get_margeff gives {theirs[0]:.6g} (SE "
-                f"{theirs[1]:.6g}), and the data give {ours.estimate:.6g} (SE {ours.se:.6g}). "
-                "atexog= is not supported, as statsmodels does not record it."
-            )
-        return estimand

@@ -10,7 +10,6 @@ import numpy as np
 from zamrobust._util.options import require_numbers
 from zamrobust.arrays import Floats
 from zamrobust.errors import InputError, NotEstimableError
-from zamrobust.hosts.base import Host
 from zamrobust.models.base import Estimand
 from zamrobust.models.derived.base import Functional
 from zamrobust.models.derived.estimand import DerivedEstimand
@@ -18,6 +17,7 @@ from zamrobust.models.derived.nodes import Linear, Node
 from zamrobust.models.derived.smooth import SmoothFunction
 from zamrobust.question.base import Question, Settings
 from zamrobust.question.expressions import parse_expression
+from zamrobust.question.fitted import Fitted
 from zamrobust.question.units import Units
 
 
@@ -27,12 +27,12 @@ class Quantity(ABC):
     label: str
 
     @abstractmethod
-    def estimand(self, host: Host) -> Estimand:
+    def estimand(self, fitted: Fitted) -> Estimand:
         """Its value and derivatives on any subset of the rows, checked against the host's own."""
 
-    def question(self, host: Host, units: Units, settings: Settings) -> Question:
+    def question(self, fitted: Fitted, units: Units, settings: Settings) -> Question:
         """The audit of this quantity with these options."""
-        return Question(self.label, self.estimand(host), host.sample, units, settings)
+        return Question(self.label, self.estimand(fitted), fitted.sample, units, settings)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +42,12 @@ class Contrast(Quantity):
     label: str
     weights: Floats
 
-    def estimand(self, host: Host) -> Estimand:
-        return host.estimand(self.label, self.weights)
+    def estimand(self, fitted: Fitted) -> Estimand:
+        return fitted.estimand(self.label, self.weights)
 
 
 def derived_estimand(
-    host: Host, label: str, build: Callable[[], Functional], normal: bool = False
+    fitted: Fitted, label: str, build: Callable[[], Functional], normal: bool = False
 ) -> DerivedEstimand:
     """Raises unless the host's estimate and SE along the quantity's gradient are reproduced."""
     try:
@@ -57,7 +57,7 @@ def derived_estimand(
     gradient = estimand.whole.gradient @ estimand.functional.contrasts.given
     if not gradient.any():
         raise InputError(f"{label!r} does not vary with the coefficients.")
-    host.estimand(label, gradient)
+    fitted.estimand(label, gradient)
     return estimand
 
 
@@ -68,8 +68,8 @@ class Expression(Quantity):
     label: str
     tree: Node
 
-    def estimand(self, host: Host) -> Estimand:
-        return derived_estimand(host, self.label, lambda: SmoothFunction(host.model, self.tree))
+    def estimand(self, fitted: Fitted) -> Estimand:
+        return derived_estimand(fitted, self.label, lambda: SmoothFunction(fitted.model, self.tree))
 
 
 def _weights(text: str, tree: Node) -> Floats:

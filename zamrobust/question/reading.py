@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from zamrobust.formula.tokens import split
-from zamrobust.hosts.base import Host
 from zamrobust.question.counts import count_weighted
+from zamrobust.question.fitted import Fitted
 from zamrobust.question.marginal import marginal_effect
 from zamrobust.question.quantities import Quantity, resolve_contrast, resolve_expression
 
@@ -24,11 +24,11 @@ def _called(function: str, inside: str) -> Quantity:
     return count_weighted([first, *others] if others else first)
 
 
-def resolve_quantity(param: Any, host: Host) -> Quantity:
+def resolve_quantity(param: Any, fitted: Fitted) -> Quantity:
     if isinstance(param, Quantity):
         return param
     if not isinstance(param, str):
-        return resolve_contrast(param, host.names)
-    if param not in host.names and (call := _CALL.fullmatch(param)):
+        return resolve_contrast(param, fitted.names)
+    if param not in fitted.names and (call := _CALL.fullmatch(param)):
         return _called(call[1], call[2])
-    return resolve_expression(param, host.names)
+    return resolve_expression(param, fitted.names)

@@ -7,14 +7,14 @@ import numpy as np
 from zamrobust.arrays import Floats, Ints
 from zamrobust.errors import UnsupportedModelError
 from zamrobust.formula.rebuilding import NamedColumns
-from zamrobust.hosts.base import Host
 from zamrobust.models.absorb import Absorber
 from zamrobust.models.base import Model
 from zamrobust.models.grouping import Grouping
+from zamrobust.question.fitted import Fitted
 
 
-def named_columns(host: Host) -> NamedColumns:
-    return NamedColumns(host.sample, getattr(getattr(host, "design", None), "spec", None))
+def named_columns(fitted: Fitted) -> NamedColumns:
+    return NamedColumns(fitted.sample, getattr(getattr(fitted, "design", None), "spec", None))
 
 
 def row_weights(model: Model) -> Floats:
@@ -24,8 +24,8 @@ def row_weights(model: Model) -> Floats:
 class Regressors:
     """Those of the model that solves the coefficients at `columns`. `what` is for errors."""
 
-    def __init__(self, host: Host, columns: Ints, what: str) -> None:
-        self.model, own = host.model.covering(np.isin(np.arange(len(host.names)), columns))
+    def __init__(self, fitted: Fitted, columns: Ints, what: str) -> None:
+        self.model, own = fitted.model.covering(np.isin(np.arange(len(fitted.names)), columns))
         if not hasattr(self.model, "regressors"):
             raise UnsupportedModelError(
                 f"{what} needs a regression whose rows are in memory. It is not supported on a "
@@ -33,7 +33,7 @@ class Regressors:
                 "coefficients is."
             )
         self.matrix: Floats = self.model.regressors
-        self.names = [host.names[at] for at in own]
+        self.names = [fitted.names[at] for at in own]
         self.places = np.searchsorted(own, columns)
         """Where the `columns` are in `matrix`."""
         self.factors: tuple[Grouping, ...] = getattr(self.model, "factors", ())

@@ -74,7 +74,7 @@ class IntervalTarget(Target):
     level: float = 0.95
     null: float = 0.0
     full_se: float = 0.0
-    """The yardstick for a tie, in a refit that has no standard error of its own."""
+    """The scale of a tie, in a refit that has no standard error of its own."""
 
     needs_se: ClassVar[bool] = True
     _end: ClassVar[int]

@@ -7,9 +7,9 @@ import numpy as np
 
 from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints, largest
 from zamrobust.errors import InputError
-from zamrobust.hosts.base import Host
 from zamrobust.models.base import BaseSolution, RowEffects, ScoreMix, kept_mask
 from zamrobust.models.grouping import Grouping
+from zamrobust.question.fitted import Fitted
 
 
 def count_of(share: float, total: int) -> int:
@@ -35,11 +35,11 @@ class Units:
         self.n_observed = grouping.remaining(weightless) if grouping else nobs - len(weightless)
 
     @classmethod
-    def of(cls, host: Host, unit: Any = None) -> "Units":
+    def of(cls, fitted: Fitted, unit: Any = None) -> "Units":
         """The rows of a fit, or the groups that the user's `unit=` names."""
-        column = None if unit is None else host.sample.groups(unit, "unit")
+        column = None if unit is None else fitted.sample.groups(unit, "unit")
         grouping = None if column is None else Grouping(column, str(column.name))
-        return cls(len(host.sample), host.units_to_drop(grouping), host.model.weightless)
+        return cls(len(fitted.sample), fitted.units_to_drop(grouping), fitted.model.weightless)
 
     @cached_property
     def eligible(self) -> Bools | None:

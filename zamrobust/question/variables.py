@@ -9,8 +9,8 @@ from zamrobust.arrays import Floats, Ints
 from zamrobust.errors import InputError, UnsupportedModelError
 from zamrobust.formula.rebuilding import NamedColumns, is_level
 from zamrobust.formula.slopes import column_slopes, require_row_wise
-from zamrobust.hosts.base import Host
 from zamrobust.models.grouping import is_constant_within
+from zamrobust.question.fitted import Fitted
 from zamrobust.question.regressors import Regressors, named_columns
 from zamrobust.sample import suggestion
 
@@ -90,14 +90,16 @@ def _require_separate(regressors: Regressors, values: pd.Series) -> None:
         _require_no_copy(regressors, values)
 
 
-def _of_own_column(host: Host, variable: str, change: Any) -> Movement:
+def _of_own_column(fitted: Fitted, variable: str, change: Any) -> Movement:
     """For a fit of arrays, where the variable is one regressor."""
-    if variable not in host.names:
-        raise InputError(f"No regressor is named {variable!r}. {suggestion(variable, host.names)}")
-    columns = np.array([host.names.index(variable)])
-    regressors = Regressors(host, columns, "A marginal effect")
-    if any(variable in name and not name.isidentifier() for name in {*host.names} - {variable}):
-        host.sample.frame()  # Other terms may hold the variable, and they need the frame.
+    if variable not in fitted.names:
+        raise InputError(
+            f"No regressor is named {variable!r}. {suggestion(variable, fitted.names)}"
+        )
+    columns = np.array([fitted.names.index(variable)])
+    regressors = Regressors(fitted, columns, "A marginal effect")
+    if any(variable in name and not name.isidentifier() for name in {*fitted.names} - {variable}):
+        fitted.sample.frame()  # Other terms may hold the variable, and they need the frame.
     values = pd.Series(regressors.matrix[:, regressors.places[0]], name=variable)
     _require_separate(regressors, values)
     ends, ones = _ends(values, change, False), np.ones((len(values), 1))
@@ -115,30 +117,32 @@ def _at(named: NamedColumns, names: list[str], values: pd.Series, level: Any) ->
     return matrix
 
 
-def movement(host: Host, variable: str, change: Any) -> Movement:
-    Regressors(host, np.arange(0), "A marginal effect")
-    if host.sample.source is None:
-        return _of_own_column(host, variable, change)
-    named = named_columns(host)
-    candidates = (piece for name in host.names if variable in name for piece in named.pieces(name))
+def movement(fitted: Fitted, variable: str, change: Any) -> Movement:
+    Regressors(fitted, np.arange(0), "A marginal effect")
+    if fitted.sample.source is None:
+        return _of_own_column(fitted, variable, change)
+    named = named_columns(fitted)
+    candidates = (
+        piece for name in fitted.names if variable in name for piece in named.pieces(name)
+    )
     pieces = {it for it in candidates if variable in named.variables(it[0])}
-    columns = np.flatnonzero([not pieces.isdisjoint(named.pieces(name)) for name in host.names])
+    columns = np.flatnonzero([not pieces.isdisjoint(named.pieces(name)) for name in fitted.names])
     if not len(columns):
         known = (
             it
-            for name in host.names
+            for name in fitted.names
             for text, _ in named.pieces(name)
             for it in named.variables(text)
         )
         raise InputError(f"No term holds a variable {variable!r}. {suggestion(variable, known)}")
-    regressors, values = Regressors(host, columns, "A marginal effect"), named.variable(variable)
+    regressors, values = Regressors(fitted, columns, "A marginal effect"), named.variable(variable)
     for place in regressors.places:
         regressors.rebuilt(named, place)
     _require_separate(regressors, values)
     for piece in dict(sorted(pieces, key=str)).items():
         if not named.bare(piece[0]):
             require_row_wise(named, piece, variable)
-    names = [host.names[at] for at in columns]
+    names = [fitted.names[at] for at in columns]
     ends = _ends(values, change, any(named.bare(text) and level for text, level in pieces))
     if ends is None:
         slopes = [column_slopes(named, name, variable) for name in names]

@@ -12,11 +12,11 @@ from zamrobust.errors import UnsupportedModelError
 from zamrobust.hosts.base import Host, Reported
 from zamrobust.hosts.linearmodels.covariance import LinearModelsOptions
 from zamrobust.hosts.precision import NormalEquationsHost
-from zamrobust.hosts.redundancy import independent_columns
 from zamrobust.hosts.refusals import names_tested_versions
 from zamrobust.models.covariance import Covariance
 from zamrobust.models.grouping import Grouping
 from zamrobust.models.linear.model import LinearModel
+from zamrobust.models.redundancy import independent_columns
 from zamrobust.models.wald import WaldRule
 from zamrobust.sample import Sample
 

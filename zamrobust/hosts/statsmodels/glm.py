@@ -16,7 +16,6 @@ from zamrobust.errors import (
     ReproductionError,
 )
 from zamrobust.hosts.base import Host, Reported
-from zamrobust.hosts.redundancy import independent_columns
 from zamrobust.hosts.statsmodels.covariance import CovOptions, inference_dof
 from zamrobust.hosts.statsmodels.design import Design
 from zamrobust.hosts.statsmodels.families import DISCRETE, family_of
@@ -30,6 +29,7 @@ from zamrobust.models.glm.likelihood import Observations
 from zamrobust.models.glm.model import Classical, LikelihoodModel
 from zamrobust.models.linear.dummies import worth_absorbing
 from zamrobust.models.qr import triangle
+from zamrobust.models.redundancy import independent_columns
 
 # IRLS stops on the deviance, and takes its errors from the iteration before the last.
 _CONVERGED_WITHIN = 1e-3

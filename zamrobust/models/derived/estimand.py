@@ -15,8 +15,6 @@ from zamrobust.models.derived.solution import DerivedRows, DerivedSolution
 class DerivedEstimand(Estimand):
     """With `normal`, intervals use the normal distribution whatever the model's do."""
 
-    not_simulated = "a nonlinear function of the coefficients, or an average over rows"
-
     full: DerivedSolution
 
     def __init__(self, functional: Functional, normal: bool = False) -> None:
