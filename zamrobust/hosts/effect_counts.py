@@ -146,12 +146,13 @@ class EffectCounts(Convention):
 
     def extremes(self, full: Counts, loss: Loss) -> tuple[Adjustment, Adjustment] | None:
         whole, emptied = self._sizes(full), self._most_emptied(loss.rows)
-        alone, lost = self._drops_singletons * sum(emptied), loss.clusters
+        alone = self._drops_singletons * sum(emptied)
         gone = loss.rows + alone
-        if alone and self._clusters:
-            lost = int(np.count_nonzero(np.cumsum(np.sort(self._clusters[0].sizes)) <= gone))
-        clusters = tuple(count - lost for count in full.clusters)
-        if len(clusters) > 1 or min(clusters, default=2) < 2:
+        if alone:
+            lost = (np.count_nonzero(np.cumsum(np.sort(it.sizes)) <= gone) for it in self._terms)
+            loss = loss._replace(clusters=tuple(map(int, lost)))
+        clusters = loss.clusters_left(full)
+        if min(clusters, default=2) < 2:
             return None
         least = whole._replace(
             slopes=max(whole.slopes - loss.rank, 1),

@@ -48,7 +48,11 @@ class Loss(NamedTuple):
 
     rows: int
     rank: int
-    clusters: int
+    clusters: tuple[int, ...]
+    """Groups emptied in each of `Covariance.terms`."""
+
+    def clusters_left(self, full: Counts) -> tuple[int, ...]:
+        return tuple(count - lost for count, lost in zip(full.clusters, self.clusters, strict=True))
 
 
 class Convention(ABC):
@@ -86,7 +90,8 @@ class Convention(ABC):
     def extremes(self, full: Counts, loss: Loss) -> tuple[Adjustment, Adjustment] | None:
         """The mildest and the harshest corrections of any refit within `loss`, if they are known.
 
-        The first has the least factor and the most degrees of freedom. `full` counts all rows.
+        The first has the least of each factor and the most degrees of freedom. `full` counts all
+        rows.
         """
         return None
 

@@ -221,6 +221,10 @@ def test_extreme_corrections_enclose_those_of_every_refit():
         zr.wrap(pf.feols("y ~ x | firm + year", df)),
         zr.wrap(pf.feols("y ~ x | firm", df, vcov="hetero")),
         zr.wrap(within.fit(cov_type="clustered", cluster_entity=True)),
+        zr.ols("y ~ x", df, cluster=["firm", "shift"], use_t=True),
+        zr.ols("y ~ x", df, absorb="firm", cluster=["firm", "shift"], use_t=True),
+        zr.wrap(pf.feols("y ~ x | firm", df, vcov={"CRV1": "firm+shift"})),
+        zr.wrap(within.fit(cov_type="clustered", cluster_entity=True, cluster_time=True)),
     ]
     for model in (fit.host.model for fit in fits):
         model = model.expanded() if hasattr(model, "expanded") else model
@@ -231,14 +235,14 @@ def test_extreme_corrections_enclose_those_of_every_refit():
             dropped = np.sort(rng.choice(model.nobs, size, replace=False))
             left = model.reduce(dropped)
             own = covariance.adjust(model.nobs - size, left.rank, dropped, left.absorbed)
-            lost = sum(term.count - term.remaining(dropped) for term in covariance.terms)
+            lost = tuple(term.count - term.remaining(dropped) for term in covariance.terms)
             ends = covariance.convention.extremes(full, Loss(size, whole.rank - left.rank, lost))
             if ends:
                 least, most = ends
-                assert least.factors[0] <= own.factors[0] <= most.factors[0]
+                assert (np.diff([least.factors, own.factors, most.factors], axis=0) >= 0).all()
                 assert least.dof >= own.dof >= most.dof
                 checked += 1
-    assert checked > 240
+    assert checked > 380
 
 
 def test_small_sample_is_followed_or_refused():

@@ -124,16 +124,17 @@ class LikelihoodBound(_ConvexBound):
         def most(units: Ints) -> int:
             return int(top_sums(np.bincount(units) * 1.0, count)[-1])
 
-        clusters = 0
+        clusters = []
         for term in covariance.terms:
             # A cluster goes only with its first row that cannot be separated.
             firsts = np.unique(term.codes[~loose], return_index=True)[1]
             by_size = np.searchsorted(
                 np.sort(term.sums(~loose * 1.0)).cumsum(), most(codes), "right"
             )
-            clusters = min(term.count - len(firsts) + most(codes[~loose][firsts]), int(by_size))
+            by_firsts = term.count - len(firsts) + most(codes[~loose][firsts])
+            clusters.append(min(by_firsts, int(by_size)))
         rank = model.span.basis.rank
-        loss = Loss(most(codes) + int(loose.sum()), rank * bool(loose.any()), clusters)
+        loss = Loss(most(codes) + int(loose.sum()), rank * bool(loose.any()), tuple(clusters))
         extremes = covariance.extremes(model.nobs, rank, 0, loss)
         if extremes is None:
             return UNKNOWN

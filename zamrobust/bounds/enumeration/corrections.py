@@ -91,7 +91,7 @@ class Corrections:
         if len(terms) > 1 or not len(self._irregular_sets(sets)):
             return None
         rows, rank, *emptied = self._counts(sets).max(axis=1).tolist()
-        loss = Loss(rows=rows, rank=rank, clusters=emptied[0] if terms else 0)
+        loss = Loss(rows=rows, rank=rank, clusters=tuple(emptied[: len(terms)]))
         ends = model.covariance.extremes(model.nobs, model.whole.rank, model.whole.absorbed, loss)
         return None if ends is None else [np.array([critical(dof), *by]) for by, dof in ends]
 

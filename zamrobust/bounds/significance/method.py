@@ -84,7 +84,7 @@ class RegressionSignificance(ProofMethod[IntervalTarget]):
         whole, clusters = model.whole, model.covariance.terms
         units = self.units.grouping
         rows = count if units is None else int(np.sort(units.sizes)[-count:].sum())
-        emptied = _most_emptied(model, units, count) if clusters else 0
+        emptied = (_most_emptied(model, units, count),) if clusters else ()
         loss = Loss(rows=rows, rank=min(rows, whole.rank), clusters=emptied)
         ends = model.covariance.extremes(model.nobs, whole.rank, whole.absorbed, loss)
         if ends is None:

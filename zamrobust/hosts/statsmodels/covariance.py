@@ -132,9 +132,9 @@ class StatsmodelsRules(Convention):
         return irregular
 
     def extremes(self, full: Counts, loss: Loss) -> tuple[Adjustment, Adjustment] | None:
-        clusters = tuple(count - loss.clusters for count in full.clusters)
+        clusters = loss.clusters_left(full)
         most = full._replace(nobs=full.nobs - loss.rows, clusters=clusters)
-        if len(clusters) > 1 or min(clusters, default=2) < 2 or most.nobs <= self._width(full):
+        if min(clusters, default=2) < 2 or most.nobs <= self._width(full):
             return None
         # A design has at least as many columns as its rank.
         least = full._replace(rank=max(full.rank - loss.rank, 1))
