@@ -18,6 +18,11 @@ from zamrobust.models.distributions import two_sided_pvalue
 from zamrobust.models.grouping import Grouping
 from zamrobust.models.ledger import Ledger
 
+LEAST_SHARE = 1e-6
+"""A subset that keeps less than this share of some direction needs the model's own solver."""
+NO_SHARE = 1e-13
+"""A share of a sum of squares that is only rounding."""
+
 
 @lru_cache(maxsize=1024)
 def critical_value(level: float, dof: float) -> float:
@@ -46,6 +51,14 @@ class RowEffects(NamedTuple):
         """What multiplies the scores in a move. `sides` is 1 for a drop and −1 for a return."""
         room = 1 - sides * self.leverage
         return sides / np.where(room > 1e-10, room, np.inf)
+
+
+class Changes(NamedTuple):
+    """The change in an estimate without each row or group in turn."""
+
+    values: Floats
+    """NaN where only a refit can tell."""
+    exact: bool
 
 
 class Estimate:
@@ -185,6 +198,20 @@ class Solution(BaseSolution):
         """Each row's share of the precision with which the estimand is measured."""
         return np.square(self.pulls) / self._precision
 
+    def changes_without(self, groups: Grouping | None) -> Changes:
+        """The full sample's changes without each group, or each row, in closed form."""
+        return Changes(self.one_step_changes(groups), exact=False)
+
+    def one_step_changes(self, groups: Grouping | None) -> Floats:
+        """−score / (1 − h). A share stands in for the leverage h where that is unknown."""
+        scores, shares = self.estimate_scores, self.shares
+        if groups:
+            scores, shares = groups.sums(scores), groups.sums(shares)
+        leverage = shares if groups else np.maximum(self.leverage(np.arange(len(shares))), shares)
+        room = np.where(leverage < 1 - LEAST_SHARE, 1 - leverage, np.nan)
+        # A row with a dummy of its own has leverage one, and no part in other coefficients.
+        return np.where(np.isnan(room) & (shares < NO_SHARE), 0, -scores / room)
+
     def mixed_scores(self, mix: ScoreMix) -> Floats:
         """The scores combined by `mix`. Terms without weight are never computed."""
         values = mix.estimate * self.estimate_scores
@@ -221,8 +248,8 @@ class Estimand(ABC):
 
     Without this, no proof about least squares may use more than the estimate.
     """
-    not_simulated = ""
-    """If it has no yardstick, a phrase that says what it is and why."""
+    clusterings: tuple[Grouping, ...] = ()
+    """The one or two groupings that its errors are clustered on."""
     ledger: Ledger | None = None
     """Set if `solve` calls the user's function, and may do so only a limited number of times."""
 

@@ -162,8 +162,6 @@ class WaldEstimand(Estimand):
     It is F = W / restrictions if the rule or `as_f` says so, and otherwise W.
     """
 
-    not_simulated = "a joint, Anderson-Rubin or first-stage test"
-
     full: WaldSolution
 
     def __init__(
@@ -172,6 +170,7 @@ class WaldEstimand(Estimand):
         self.contrasts, self.values, self.rule, self.as_f = contrasts, values, rule, as_f
         self.first = contrasts.estimand(np.eye(len(contrasts))[0])
         """The first restriction's contrast, as an estimand of its own."""
+        self.clusterings = self.first.clusterings
         self.nobs, self.cost = (
             self.first.nobs,
             self.first.cost * (1 + (len(contrasts) > 1) * (1 + len(contrasts) / 4)),

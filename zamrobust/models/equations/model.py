@@ -103,11 +103,9 @@ class EquationModel(Model):
 
 
 class EquationEstimand(Estimand):
-    not_simulated = "estimating equations, which do not say how outcomes are distributed"
-
     def __init__(self, model: EquationModel, contrast: Floats) -> None:
         self.model, self.contrast, self.nobs = model, contrast, model.nobs
-        size = len(model.whole.theta)
+        size, self.clusterings = len(model.whole.theta), model.covariance.clusters
         self.cost = (4 * model.nobs * size + 150_000) * (size + 12)
 
     def solve(self, dropped: Ints = NO_ROWS) -> "EquationSolution":

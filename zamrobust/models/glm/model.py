@@ -1,6 +1,5 @@
 """Generalised linear models by maximum likelihood: logit, probit, Poisson and their kin."""
 
-from copy import copy
 from functools import cached_property
 from typing import NamedTuple
 
@@ -60,14 +59,6 @@ class LikelihoodModel(Likelihood, Model):
         columns = self.n_params
         return 4 * (self.nobs * (30 + 3 * columns + columns**2 / 16) + columns**3) + 200_000
 
-    def with_outcome(self, outcome: Floats) -> "LikelihoodModel":
-        """The same model of another outcome, which starts from this one's maximum."""
-        twin = copy(self)
-        vars(twin).update(rows=self.rows._replace(outcome=outcome), _start=self.whole.point.index)
-        for name in ("whole", "is_separated", "_separation", "_downdaters"):
-            vars(twin).pop(name, None)
-        return twin
-
     def corrections(self, fit: Maximum, dropped: Ints) -> tuple[Adjustment, Ints]:
         """The small-sample corrections of a refit, and the rows that they leave out."""
         absent, span = self.uncounted(fit, dropped)
@@ -95,7 +86,7 @@ class LikelihoodEstimand(Estimand):
 
     def __init__(self, model: LikelihoodModel, contrast: Floats) -> None:
         self.model, self.contrast, self.nobs = model, contrast, model.nobs
-        self.cost = model.refit_cost
+        self.cost, self.clusterings = model.refit_cost, model.covariance.clusters
 
     def solve(self, dropped: Ints = NO_ROWS) -> "LikelihoodSolution":
         return LikelihoodSolution(self, dropped)

@@ -47,6 +47,10 @@ class SandwichHuberModel(HuberModel):
 class SandwichHuberEstimand(HuberEstimand):
     model: SandwichHuberModel
 
+    def __init__(self, model: SandwichHuberModel, contrast: Floats) -> None:
+        super().__init__(model, contrast)
+        self.clusterings = model.covariance.clusters
+
     def solve(self, dropped: Ints = NO_ROWS) -> "SandwichHuberSolution":
         return SandwichHuberSolution(self.model, self.contrast, dropped)
 

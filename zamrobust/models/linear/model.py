@@ -120,6 +120,7 @@ class LinearEstimand(Estimand):
 
     def __init__(self, model: LinearModel, contrast: Floats) -> None:
         self.model, self.contrast, self.nobs = model, contrast, model.nobs
+        self.clusterings = model.covariance.clusters
         columns = model.data.shape[1]
         passes = 1 + 2 * len(model.factors) + model.covariance.leverage_power * columns / 8
         self.cost = model.nobs * (8 + columns * passes) + columns**3 / 4 + model.absorbing_work
