@@ -17,8 +17,8 @@ from zamrobust.bounds import Prover
 from zamrobust.bounds.budget import Budget
 from zamrobust.bounds.enumeration.screens import Screens
 from zamrobust.bounds.enumeration.sizes import Enumeration
+from zamrobust.bounds.find.sign.regression_sign import iv_sign_bound, sign_bound
 from zamrobust.bounds.prover import METHODS
-from zamrobust.bounds.regression import iv_sign_bound, sign_bound
 from zamrobust.errors import DegenerateFitError, InputError, NotConvergedError, NotEstimableError
 from zamrobust.models.base import NO_ROWS, Estimand
 from zamrobust.models.covariance import Adjustment, Convention, Covariance

@@ -10,7 +10,7 @@ from itertools import combinations
 import numpy as np
 from scipy import sparse
 
-from zamrobust.bounds.regression.sample import WeightedRegression
+from zamrobust.bounds.check.sign.regression import WeightedRegression
 from zamrobust.bounds.significance.inequality import Inequality
 from zamrobust.bounds.significance.statistic import TStatistic
 

@@ -7,14 +7,14 @@ parabolas answer a distribution of δ, and the distribution answers the parabola
 import numpy as np
 
 from zamrobust.arrays import Floats
+from zamrobust.bounds.check.sign.intercepts import top_sums
+from zamrobust.bounds.check.sign.shells import Quadratic
 from zamrobust.bounds.convex.deletions import Deletions
 from zamrobust.bounds.convex.frame import ShiftFrame
 from zamrobust.bounds.convex.states import States, widened
 from zamrobust.bounds.convex.terms import STATES, Parabola, RowTerms, in_blocks, precision
-from zamrobust.bounds.regression.hinge import fit_parabolas, peak
-from zamrobust.bounds.regression.intercepts import top_sums
-from zamrobust.bounds.regression.metric import quadratic_forms
-from zamrobust.bounds.regression.spheres import Quadratic
+from zamrobust.bounds.find.sign.parabolas import fit_parabolas, peak
+from zamrobust.bounds.find.sign.whitening import quadratic_forms
 from zamrobust.models.qr import row_squares, weighted_gram
 
 _DAMPING = 0.5

@@ -9,9 +9,9 @@ import numpy as np
 
 from zamrobust.arrays import Floats, Ints
 from zamrobust.bounds.budget import Work
+from zamrobust.bounds.check.sign.cells import Cells, units_of
+from zamrobust.bounds.check.sign.intercepts import top_sums
 from zamrobust.bounds.convex.frame import ShiftFrame
-from zamrobust.bounds.regression.cells import Cells, units_of
-from zamrobust.bounds.regression.intercepts import top_sums
 
 # Up to the first number of rows, a proof takes too little time to notice.
 _FEW_ROWS, _DEAREST_PASS = 15_000, 6.0

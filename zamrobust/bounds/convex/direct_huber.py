@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from zamrobust.arrays import Floats
+from zamrobust.bounds.check.sign.controls import UnprovableError
+from zamrobust.bounds.check.sign.intercepts import top_sums
 from zamrobust.bounds.convex.deletions import Deletions, unit_lengths
 from zamrobust.bounds.convex.frame import Rounded, ShiftFrame
 from zamrobust.bounds.convex.goals import UNKNOWN, ConvexGoal, ConvexProblem, Range
@@ -15,8 +17,6 @@ from zamrobust.bounds.convex.scales import Scales
 from zamrobust.bounds.convex.search import Outcome
 from zamrobust.bounds.convex.segments import End, Segment
 from zamrobust.bounds.convex.terms import precision
-from zamrobust.bounds.regression.controls import UnprovableError
-from zamrobust.bounds.regression.intercepts import top_sums
 from zamrobust.models.qr import weighted_gram
 
 # The count to try first: a share of the first-order count, if it would shift a typical row by no

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from zamrobust.arrays import Floats
+from zamrobust.bounds.check.sign.controls import UnprovableError
+from zamrobust.bounds.check.sign.intercepts import top_sums
 from zamrobust.bounds.convex.anchor import index_blur
 from zamrobust.bounds.convex.deletions import Deletions, unit_lengths
 from zamrobust.bounds.convex.errors import NearbyFits
@@ -16,8 +18,6 @@ from zamrobust.bounds.convex.likelihood import LikelihoodProblem
 from zamrobust.bounds.convex.search import Outcome
 from zamrobust.bounds.convex.smooth import TRUSTED
 from zamrobust.bounds.convex.terms import in_blocks, precision
-from zamrobust.bounds.regression.controls import UnprovableError
-from zamrobust.bounds.regression.intercepts import top_sums
 from zamrobust.models.qr import weighted_gram
 
 # The count to try first: a share of the first-order count, if it would shift a typical row by no

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from zamrobust.arrays import Floats, Ints
+from zamrobust.bounds.check.sign.intercepts import top_sums
 from zamrobust.bounds.convex.deletions import Deletions
 from zamrobust.bounds.convex.frame import ShiftFrame
 from zamrobust.bounds.convex.information import widest
 from zamrobust.bounds.convex.knots import Knot, huber_loss, splits
 from zamrobust.bounds.convex.search import below
 from zamrobust.bounds.convex.terms import precision
-from zamrobust.bounds.regression.intercepts import top_sums
 from zamrobust.models.qr import row_squares, weighted_gram
 
 _SHAPINGS, _SHRINKINGS, _RIDGE = 3, 3, 1e-9

@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from zamrobust.arrays import Bools, Floats, Ints
+from zamrobust.bounds.check.sign.controls import UnprovableError
 from zamrobust.bounds.convex.deletions import Deletions
 from zamrobust.bounds.convex.families import ceilings, rates
 from zamrobust.bounds.convex.frame import Rounded, ShiftFrame
@@ -16,7 +17,6 @@ from zamrobust.bounds.convex.information import Information, Weights
 from zamrobust.bounds.convex.meat import Meat
 from zamrobust.bounds.convex.smooth import TRUSTED, LikelihoodLoss, excess_growth
 from zamrobust.bounds.convex.terms import in_blocks, precision
-from zamrobust.bounds.regression.controls import UnprovableError
 from zamrobust.models.glm.families import Binomial
 from zamrobust.models.glm.model import Classical
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from zamrobust.arrays import Floats, Ints
 from zamrobust.bounds.budget import MOST_STORED
+from zamrobust.bounds.check.sign.cells import Cells
+from zamrobust.bounds.check.sign.controls import Controls, UnprovableError
+from zamrobust.bounds.check.sign.regression import split_contrast
 from zamrobust.bounds.convex.terms import STATES
-from zamrobust.bounds.regression.cells import Cells
-from zamrobust.bounds.regression.controls import Controls, UnprovableError
-from zamrobust.bounds.regression.metric import robust_axes
-from zamrobust.bounds.regression.sample import split_contrast
+from zamrobust.bounds.find.sign.whitening import robust_axes
 from zamrobust.models.qr import row_squares, weighted_gram
 
 _EPS = float(np.finfo(np.float64).eps)

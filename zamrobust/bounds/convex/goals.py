@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from zamrobust.arrays import Floats
+from zamrobust.bounds.check.sign.controls import UnprovableError
+from zamrobust.bounds.check.sign.intercepts import top_sums
 from zamrobust.bounds.convex.deletions import Deletions
 from zamrobust.bounds.convex.frame import ShiftFrame, SplitDesign
 from zamrobust.bounds.convex.search import Outcome, climb, geometries
-from zamrobust.bounds.regression.controls import UnprovableError
-from zamrobust.bounds.regression.intercepts import top_sums
 
 # The solvers stop far closer than this to the exact estimate, in standard errors, and to the
 # exact standard error, in relative terms.

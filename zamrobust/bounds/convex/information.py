@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from zamrobust.arrays import Bools, Floats, largest, row_blocks
+from zamrobust.bounds.check.sign.controls import UnprovableError
 from zamrobust.bounds.convex.deletions import Deletions
 from zamrobust.bounds.convex.frame import Rounded, ShiftFrame
 from zamrobust.bounds.convex.terms import precision
-from zamrobust.bounds.regression.controls import UnprovableError
 from zamrobust.models.qr import weighted_gram
 
 _TOLL_RANKS = (0.1, 0.5)

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from zamrobust.arrays import Floats, Ints, ratio
+from zamrobust.bounds.check.sign.cells import units_of
+from zamrobust.bounds.check.sign.intercepts import allocate, top_sums
 from zamrobust.bounds.convex.deletions import Deletions, totals_by
 from zamrobust.bounds.convex.frame import ShiftFrame
 from zamrobust.bounds.convex.goals import Range
 from zamrobust.bounds.convex.information import top_eigenvalue, widest
-from zamrobust.bounds.regression.cells import units_of
-from zamrobust.bounds.regression.intercepts import allocate, top_sums
 
 
 class Meat:

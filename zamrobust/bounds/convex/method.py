@@ -9,6 +9,8 @@ import numpy as np
 
 from zamrobust.arrays import Bools, Ints
 from zamrobust.bounds.budget import HUBER_ROUNDS, LIKELIHOOD_ROUNDS, Allowance, Budget
+from zamrobust.bounds.check.sign.controls import UnprovableError
+from zamrobust.bounds.check.sign.intercepts import top_sums
 from zamrobust.bounds.convex.deletions import QUICK, THOROUGH, Deletions
 from zamrobust.bounds.convex.direct_huber import DirectHuberProblem
 from zamrobust.bounds.convex.direct_likelihood import DirectLikelihoodProblem
@@ -19,8 +21,6 @@ from zamrobust.bounds.convex.huber import HuberProblem
 from zamrobust.bounds.convex.likelihood import LikelihoodProblem
 from zamrobust.bounds.convex.smooth import LikelihoodLoss
 from zamrobust.bounds.proof import Proof, ProofMethod
-from zamrobust.bounds.regression.controls import UnprovableError
-from zamrobust.bounds.regression.intercepts import top_sums
 from zamrobust.models.covariance import Loss
 from zamrobust.models.glm.model import LikelihoodEstimand, LikelihoodModel
 from zamrobust.models.huber.model import HuberEstimand, HuberModel

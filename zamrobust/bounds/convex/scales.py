@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from zamrobust.arrays import Bools, Floats
+from zamrobust.bounds.check.sign.controls import UnprovableError
 from zamrobust.bounds.convex.deletions import Deletions
 from zamrobust.bounds.convex.duals import Duals
 from zamrobust.bounds.convex.frame import Rounded, ShiftFrame, SplitDesign
 from zamrobust.bounds.convex.goals import UNKNOWN, Range
 from zamrobust.bounds.convex.information import Information, Weights
 from zamrobust.bounds.convex.knots import Knot, huber_loss, scores_of, widths_at
-from zamrobust.bounds.regression.controls import UnprovableError
 
 # The solver's cutoff is far closer than this to the multiple of the median, in relative terms.
 SCALE_TOLERANCE = 1e-6

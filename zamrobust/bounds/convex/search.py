@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from zamrobust.arrays import Floats, Ints, largest
+from zamrobust.bounds.check.sign.intercepts import top_sums
 from zamrobust.bounds.convex.deletions import Deletions
 from zamrobust.bounds.convex.frame import ShiftFrame, SplitDesign
-from zamrobust.bounds.regression.intercepts import top_sums
 
 # A dummy becomes a cell if a share of the count, the first number, can move its intercept by a
 # stride. A row gets a cell to itself if its leverage among the rest exceeds the second.

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from zamrobust.arrays import Floats, ratio
+from zamrobust.bounds.check.sign.intercepts import top_sums
 from zamrobust.bounds.convex.deletions import Deletions, unit_lengths
 from zamrobust.bounds.convex.frame import Rounded, ShiftFrame
 from zamrobust.bounds.convex.goals import Range
 from zamrobust.bounds.convex.information import least_eigenvalue, solved_within, top_eigenvalue
 from zamrobust.bounds.convex.scales import SCALE_TOLERANCE, Spread
 from zamrobust.bounds.convex.terms import precision
-from zamrobust.bounds.regression.intercepts import top_sums
 from zamrobust.models.qr import gather, row_squares, weighted_gram
 
 # Shifts may use up this share of the rows that the median has to spare. Deletions get the rest.

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from zamrobust.arrays import Floats, Ints
+from zamrobust.bounds.check.sign.cells import Cells
 from zamrobust.bounds.convex.families import ceilings, rates, single_peaked
 from zamrobust.bounds.convex.terms import Parabola, precision
-from zamrobust.bounds.regression.cells import Cells
 from zamrobust.models.glm.families import Binomial, Family, PowerVariance
 
 # Shifts of the index past this leave a row's fit saturated.

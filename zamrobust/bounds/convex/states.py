@@ -14,7 +14,7 @@ from zamrobust.bounds.convex.terms import (
     RowTerms,
     precision,
 )
-from zamrobust.bounds.regression.hinge import peak
+from zamrobust.bounds.find.sign.parabolas import peak
 from zamrobust.models.qr import row_squares
 
 # The first interval ends at this share of the shift at which a cell's curvature is worth a toll.

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from zamrobust.arrays import Bools, Floats
-from zamrobust.bounds.regression.fine import FineProof
+from zamrobust.bounds.find.sign.fine import FineProof
 from zamrobust.bounds.significance.confinement import relaxation
 from zamrobust.bounds.significance.distance import KeptSum
 from zamrobust.bounds.significance.shifts import RefitShifts, Shift

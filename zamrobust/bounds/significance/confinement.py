@@ -4,8 +4,8 @@ import numpy as np
 
 from zamrobust.arrays import Floats, Ints
 from zamrobust.bounds.budget import Work
-from zamrobust.bounds.regression.covariance import Relaxation
-from zamrobust.bounds.regression.fine import FineProof
+from zamrobust.bounds.check.sign.covariance import Relaxation
+from zamrobust.bounds.find.sign.fine import FineProof
 from zamrobust.bounds.significance.distance import Distance
 from zamrobust.bounds.significance.statistic import CellKinds
 

@@ -8,9 +8,9 @@ import math
 import numpy as np
 
 from zamrobust.bounds.budget import FINE_ROUNDS, Budget, Work
-from zamrobust.bounds.regression.controls import UnprovableError
-from zamrobust.bounds.regression.covariance import PartialCovariance
-from zamrobust.bounds.regression.schedule import best_count
+from zamrobust.bounds.check.sign.controls import UnprovableError
+from zamrobust.bounds.check.sign.covariance import PartialCovariance
+from zamrobust.bounds.find.sign.schedule import best_count
 from zamrobust.bounds.significance.statistic import TStatistic
 
 _LIKELY_SHARE = 0.8

@@ -5,9 +5,9 @@ from copy import copy
 import numpy as np
 
 from zamrobust.arrays import Floats, ratio
-from zamrobust.bounds.regression.controls import UnprovableError
-from zamrobust.bounds.regression.intercepts import top_sums
-from zamrobust.bounds.regression.within import Span
+from zamrobust.bounds.check.sign.controls import UnprovableError
+from zamrobust.bounds.check.sign.intercepts import top_sums
+from zamrobust.bounds.check.sign.span import Span
 from zamrobust.bounds.significance.parts import Parts
 from zamrobust.bounds.significance.settled import NOTHING_SETTLED, Settled
 from zamrobust.bounds.significance.statistic import CellKinds

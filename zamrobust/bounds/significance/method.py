@@ -7,8 +7,8 @@ from functools import cache, cached_property
 
 import numpy as np
 
+from zamrobust.bounds.check.sign.regression import WeightedRegression
 from zamrobust.bounds.proof import Proof, ProofMethod
-from zamrobust.bounds.regression.sample import WeightedRegression
 from zamrobust.bounds.significance.branching import branched_count
 from zamrobust.bounds.significance.inequality import Inequality
 from zamrobust.bounds.significance.schedule import FAILURES, significance_count

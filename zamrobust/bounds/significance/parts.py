@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from zamrobust.arrays import Bools, Floats, Ints
-from zamrobust.bounds.regression.cells import Cells
+from zamrobust.bounds.check.sign.cells import Cells
 from zamrobust.models.qr import row_squares
 
 # Past this many entries in the parts' Gram matrices, their traces stand in for their eigenvalues.

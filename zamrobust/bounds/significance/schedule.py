@@ -11,10 +11,10 @@ import numpy as np
 
 from zamrobust.arrays import Bools, Floats
 from zamrobust.bounds.budget import ANCHORED_FINE_ROUNDS, EXPANSIONS, Budget, Work
-from zamrobust.bounds.regression.controls import UnprovableError
-from zamrobust.bounds.regression.fine import FineProof
-from zamrobust.bounds.regression.intercepts import top_sums
-from zamrobust.bounds.regression.schedule import largest_count
+from zamrobust.bounds.check.sign.controls import UnprovableError
+from zamrobust.bounds.check.sign.intercepts import top_sums
+from zamrobust.bounds.find.sign.fine import FineProof
+from zamrobust.bounds.find.sign.schedule import largest_count
 from zamrobust.bounds.significance.claims import Claim
 from zamrobust.bounds.significance.confinement import Confinement
 from zamrobust.bounds.significance.correlation import correlation_count

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints
-from zamrobust.bounds.regression.cells import Cells
-from zamrobust.bounds.regression.controls import UnprovableError
-from zamrobust.bounds.regression.covariance import PartialCovariance
-from zamrobust.bounds.regression.within import blocks
+from zamrobust.bounds.check.sign.cells import Cells
+from zamrobust.bounds.check.sign.controls import UnprovableError
+from zamrobust.bounds.check.sign.covariance import PartialCovariance
+from zamrobust.bounds.check.sign.span import blocks
 from zamrobust.bounds.significance.parts import Parts
 
 

@@ -1,0 +1,1 @@
+"""Checkers: what every lower bound rests on. Nothing here searches or tunes."""

@@ -1,0 +1,1 @@
+"""Finds certificates for the sign in OLS, WLS and 2SLS."""
