@@ -11,9 +11,9 @@ from zamrobust.bounds.counted import CountedEnumeration
 from zamrobust.bounds.enumeration.sizes import Enumeration
 from zamrobust.bounds.experiments.cell_means import CellMeans
 from zamrobust.bounds.experiments.strata import StratifiedSign
-from zamrobust.bounds.find.sign.method import RegressionSign
 from zamrobust.bounds.out_of_range import OutOfRange
 from zamrobust.bounds.proof import Proof, ProofMethod, Stage
+from zamrobust.bounds.regression.method import RegressionSign
 from zamrobust.bounds.significance.method import RegressionSignificance
 from zamrobust.models.base import Estimand, Solution
 from zamrobust.question.targets import Target

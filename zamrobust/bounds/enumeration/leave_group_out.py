@@ -7,9 +7,9 @@ import numpy as np
 
 from zamrobust.arrays import Floats, Ints, row_blocks
 from zamrobust.bounds.budget import PRODUCT_SPEED
-from zamrobust.bounds.check.sign.cells import units_of
 from zamrobust.bounds.enumeration.downdates import Downdate, Downdates
 from zamrobust.bounds.enumeration.screen import Interval, adder_for, around, dot
+from zamrobust.bounds.regression.cells import units_of
 from zamrobust.question.targets import Target
 
 

@@ -1,0 +1,1 @@
+"""Old paths, until their last users have moved."""

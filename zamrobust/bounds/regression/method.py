@@ -1,0 +1,3 @@
+from zamrobust.bounds.find.sign.method import RegressionSign
+
+__all__ = ["RegressionSign"]
