@@ -1,7 +1,7 @@
 """Array types and the few primitives that every layer shares."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,13 +12,22 @@ Bools = NDArray[np.bool_]
 
 NO_ROWS: Ints = np.empty(0, dtype=np.intp)
 
-_BLOCK_ENTRIES = 2**16
+BLOCK_ENTRIES = 2**16
 
 
-def row_blocks(matrix: Floats) -> Iterator[slice]:
+class RowSource(Protocol):
+    """A matrix whose rows may be made only when they are asked for."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, rows: slice | Ints, /) -> Floats: ...
+
+
+def row_blocks(matrix: RowSource) -> Iterator[slice]:
     """Slices of rows that fit in cache, so that no temporary is as large as the design."""
     rows, columns = matrix.shape
-    step = max(_BLOCK_ENTRIES // max(columns, 1), 8 * columns)
+    step = max(BLOCK_ENTRIES // max(columns, 1), 8 * columns)
     return (slice(start, start + step) for start in range(0, rows, step))
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zamrobust._util import lapack
-from zamrobust.arrays import Bools, Floats, Ints, row_blocks
+from zamrobust.arrays import Bools, Floats, Ints, RowSource, row_blocks
 from zamrobust.errors import DegenerateFitError, NotEstimableError
 
 RANK_TOLERANCE = 1e-12
@@ -64,11 +64,12 @@ def row_squares(matrix: Floats) -> Floats:
     return np.einsum("ij,ij->i", matrix, matrix)
 
 
-def weighted_gram(data: Floats, weights: Floats) -> Floats:
+def weighted_gram(data: RowSource, weights: Floats) -> Floats:
     """data′ diag(weights) data, without a temporary as large as the data."""
     total = np.zeros((data.shape[1],) * 2)
     for rows in row_blocks(data):
-        total += (data[rows].T * weights[rows]) @ data[rows]
+        block = data[rows]
+        total += (block.T * weights[rows]) @ block
     return total
 
 

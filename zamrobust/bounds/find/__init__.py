@@ -1,1 +1,1 @@
-"""Finders: they propose certificates to the checkers, so a fault here can only lower a bound."""
+"""Searches for certificates. They are not trusted: a fault here can only lower a bound."""
