@@ -1,10 +1,10 @@
 """The contract of a proof method, and what it returns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from zamrobust.arrays import Ints
 from zamrobust.bounds.budget import Budget
@@ -46,6 +46,21 @@ class Stage(IntEnum):
 
 
 T = TypeVar("T", bound=Target)
+W = TypeVar("W")
+
+
+class SharedWork:
+    """What several methods prepare from one estimand. It lives as long as their audit."""
+
+    def __init__(self, estimand: Estimand, units: Units) -> None:
+        self._estimand, self._units = estimand, units
+        self._made: dict[object, Any] = {}
+
+    def __call__(self, make: Callable[[Any, Units], W]) -> W:
+        """The one result of `make(estimand, units)`."""
+        if make not in self._made:
+            self._made[make] = make(self._estimand, self._units)
+        return self._made[make]
 
 
 class ProofMethod(ABC, Generic[T]):
@@ -66,6 +81,8 @@ class ProofMethod(ABC, Generic[T]):
     ) -> None:
         self.estimand, self.units, self.limit, self.budget = estimand, units, limit, budget
         self.targets = targets
+        self.shared = SharedWork(estimand, units)
+        """The prover gives all the methods of one audit the same one."""
         self.linear = estimand if isinstance(estimand, LinearEstimand) else None
         """The estimand, if it is one of OLS, WLS or 2SLS in memory."""
 

@@ -11,9 +11,9 @@ from zamrobust.bounds.counted import CountedEnumeration
 from zamrobust.bounds.enumeration.sizes import Enumeration
 from zamrobust.bounds.experiments.cell_means import CellMeans
 from zamrobust.bounds.experiments.strata import StratifiedSign
+from zamrobust.bounds.find.sign.method import RegressionSign
 from zamrobust.bounds.out_of_range import OutOfRange
-from zamrobust.bounds.proof import Proof, ProofMethod, Stage
-from zamrobust.bounds.regression.method import RegressionSign
+from zamrobust.bounds.proof import Proof, ProofMethod, SharedWork, Stage
 from zamrobust.bounds.significance.method import RegressionSignificance
 from zamrobust.models.base import Estimand, Solution
 from zamrobust.question.targets import Target
@@ -49,9 +49,11 @@ class Prover:
         self._limit = limit
         # The longer proofs need all rows in memory.
         self._can_certify = not certify and isinstance(estimand.full, Solution)
-        budget = Budget(certify, tick)
+        budget, shared = Budget(certify, tick), SharedWork(estimand, units)
         methods = [CountedEnumeration] if estimand.ledger else METHODS
         self._methods = [method(estimand, units, limit, budget, targets) for method in methods]
+        for method in self._methods:
+            method.shared = shared
         self._proofs: dict[Target, Proof] = {}
         self._tried: set[tuple[ProofMethod[Any], Target]] = set()
         self._estimand = estimand

@@ -34,9 +34,30 @@ class Partition:
     def sizes(self) -> Ints:
         return np.bincount(self.codes)
 
-    @property
+    @cached_property
     def count(self) -> int:
         return self.items if self.groups is None else len(self.sizes)
+
+    @cached_property
+    def _order(self) -> Ints:
+        # NumPy sorts narrow integers by radix, in linear time.
+        return np.argsort(self.codes.astype(np.min_scalar_type(self.count)), kind="stable")
+
+    @cached_property
+    def _starts(self) -> Ints:
+        return np.cumsum(self.sizes) - self.sizes
+
+    def members(self) -> list[Ints]:
+        """The items of each part."""
+        return np.split(self._order, self._starts[1:])
+
+    def rows_of(self, parts: Ints) -> Ints:
+        """The items of these parts: in their own order, unless each is a part by itself."""
+        if self.groups is None:
+            return parts
+        chosen = np.zeros(self.count, dtype=bool)
+        chosen[parts] = True
+        return np.flatnonzero(chosen[self.codes])
 
     def spread(self, values: NDArray[Any]) -> NDArray[Any]:
         """For each item, the value of its part."""
@@ -87,14 +108,12 @@ class Partition:
         parts = self.stacked_parts
         if not len(parts):
             return []
-        # NumPy sorts the narrowest integers by radix.
-        order = np.argsort(self.codes.astype(np.min_scalar_type(self.count)), kind="stable")
-        starts, bands = np.cumsum(self.sizes) - self.sizes, np.ceil(np.log2(self.sizes[parts]))
+        bands = np.ceil(np.log2(self.sizes[parts]))
         stacks: list[tuple[Ints, Ints]] = []
         for band in np.unique(bands):
             chosen = parts[bands == band]
             places = np.arange(self.sizes[chosen].max())
-            items = order.take(starts[chosen, None] + places, mode="clip")
+            items = self._order.take(self._starts[chosen, None] + places, mode="clip")
             stacks.append((chosen, np.where(places < self.sizes[chosen, None], items, -1)))
         return stacks
 
@@ -122,7 +141,7 @@ class Partition:
 
     def descending(self, keys: Floats) -> Ints:
         """The items part by part, and within each part by falling key."""
-        order, starts = np.empty(self.items, dtype=np.intp), np.cumsum(self.sizes) - self.sizes
+        order, starts = np.empty(self.items, dtype=np.intp), self._starts
         for (parts, members), line in zip(self.stacks, self.lines(-keys, np.nan), strict=True):
             ranked, real = np.take_along_axis(members, np.argsort(line), axis=1), members >= 0
             order[(starts[parts, None] + np.arange(line.shape[1]))[real]] = ranked[ranked >= 0]
