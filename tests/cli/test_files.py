@@ -5,6 +5,8 @@ import json
 import struct
 import sys
 import unicodedata
+from datetime import time
+from decimal import Decimal
 from functools import partial
 
 import numpy as np
@@ -96,6 +98,11 @@ HARMLESS = {
     "padding": CLEAN.replace(",", " , "),
     "padding before quotes": saved(NOTED, quoting=csv.QUOTE_ALL).replace('","', '", "'),
     "quoted line break": saved(NOTED),
+    "apostrophes": saved(
+        DATA.assign(unused=["'s-Hertogenbosch", "a", "farmers'"] * 20).iloc[:, ::-1]
+    ),
+    "a name on two lines": saved(DATA.rename(columns={"unused": "not\nused"}).iloc[:, ::-1]),
+    "trailing separators in the header": f"{HEADER},,\n" + "\n".join(LINES),
     "trailing separators": HEADER + "\n" + "".join(f"{line},\n" for line in LINES),
     "row names": DATA.to_csv(),
     "R's write.table": DATA.to_csv(sep=" ", index_label=False, quoting=csv.QUOTE_ALL),
@@ -276,6 +283,7 @@ def test_a_label_spelt_two_ways(run):
         ("Title\n" + CLEAN.replace("income", "incomes"), "Did you mean 'incomes'"),
         (with_cell("age", "#DIV/0!"), "row 1 has '#DIV/0!'. Mend this spreadsheet error"),
         (with_cell("income", "(12.5)"), "with a minus sign"),
+        (saved(DATA.assign(age=DATA.age.map("'{}'".format))), "Remove the apostrophes"),
         (with_cell("income", "12,5"), "Write them alike"),
         (saved(DATA.assign(income=DATA.income.map("${}".format))), "sign for its unit"),
         (with_lines({1: "{}\nUSD,,years,,".format}), "holds units"),
@@ -443,3 +451,58 @@ def test_r_factors_keep_their_order(run, tmp_path):
 def test_a_missing_reader_names_its_extra(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "python_calamine", None)
     assert ".[files]" in run(CLEAN, name="data.xlsx")
+
+
+def test_stata_with_bytes_after_the_data(run, tmp_path):
+    DATA.to_stata(tmp_path / "data.dta", value_labels={"treat": {0: "Control"}}, version=114)
+    assert run((tmp_path / "data.dta").read_bytes() + b"\r\n", name="data.dta") == expected()
+
+
+DAYS = pd.Series([0, 10, 45, 400] * 15)
+DATED = DATA.assign(day=pd.Timestamp("2020-01-01") + pd.to_timedelta(DAYS, "D"))
+
+
+def test_dates_in_a_workbook(run, tmp_path):
+    save_workbook(tmp_path / "data.xlsx", survey=DATED.assign(day=DATED.day.mask(DATA.index == 0)))
+    counted, run = DATA.assign(day=DAYS)[1:], partial(run, None, name="data.xlsx")
+    for formula in ("income ~ treat + day", "income ~ treat + C(day)"):
+        assert run(formula=formula) == expected(counted, formula)
+    assert run("--subset", "day > '2020-1-20'") == expected(counted[counted.day > 19])
+
+
+@pytest.mark.parametrize("cells", [[*DATED.day[1:], "soon"], [time(at % 3) for at in range(60)]])
+def test_a_workbooks_other_dates_and_times_are_no_categories(run, tmp_path, cells):
+    book = pytest.importorskip("openpyxl").Workbook()
+    for row in [
+        [*DATA, "day"],
+        *([*it, cell] for it, cell in zip(DATA.values, cells, strict=True)),
+    ]:
+        book.active.append(row)
+    book.save(tmp_path / "data.xlsx")
+    assert "dates or times" in run(None, name="data.xlsx", formula="income ~ treat + day")
+    assert run(None, name="data.xlsx") == expected()
+
+
+def test_parquet_decimals_and_long_integers(run, tmp_path):
+    sites = [2**60 + at % 4 for at in range(59)] + [None]
+    stored = {"age": [Decimal(int(age)) / 4 for age in DATA.age], "site": pd.array(sites, "Int64")}
+    DATA.assign(**stored).to_parquet(tmp_path / "data.parquet")
+    formula = "income ~ treat + age + C(site)"
+    right = expected(DATA.assign(site=DATA.index % 4)[:59], formula)
+    assert run(None, name="data.parquet", formula=formula) == right
+
+
+def test_a_subset_on_the_ids_leaves_them_out_of_a_dot(run):
+    content = saved(DATA.drop(columns="unused").assign(id=range(60)))
+    for formula in (FORMULA, "income ~ ."):
+        found = run(content, "--id", "id", "--subset", "id != 0", formula=formula)
+        assert found == expected(DATA[1:])
+
+
+def test_ids_of_several_columns(run):
+    run(CLEAN)
+    numbers, firms = run.rows, [f"{at // 6:02d}" for at in range(60)]
+    content = saved(DATA.assign(firm=firms, year=DATA.index % 6))
+    assert run(content, "--id", "firm", "year") == expected()
+    assert run.rows == [[firms[number - 1], (number - 1) % 6] for number in numbers]
+    assert not run.notes

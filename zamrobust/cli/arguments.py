@@ -124,7 +124,7 @@ def _add_question(parser: ArgumentParser) -> None:
 
 def _add_reading(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("the file").add_argument
-    add("--id", metavar="COLUMN", help="label rows by this column (default: by number, from 1)")
+    add("--id", metavar="COLUMN", help="label rows by these (default: by number, from 1)", **_MANY)
     add("--scheduler", metavar="ADDRESS", help="read Parquet on this Dask cluster")
     add = parser.add_argument_group("text files and workbooks, if they leave doubt").add_argument
     add("--sheet", metavar="NAME", help="default: the one that holds the model's columns")

@@ -60,13 +60,17 @@ def _in_command_terms(prefix: str = "") -> Iterator[None]:
         raise InputError(prefix + message) from error
 
 
-def _note_left_out(data: pd.DataFrame, fit: Fit, has_subset: bool, prefix: str) -> None:
-    used = len(fit.host.sample)
+def _note_left_out(data: pd.DataFrame, fit: Fit, args: Namespace, prefix: str) -> None:
+    used, has_subset = len(fit.host.sample), args.subset is not None
     if used < len(data):
         counts = [f"{name}: {count:,}" for name, count in data.isna().sum().items() if count]
         causes = ["--subset"] * has_subset
         causes += [f"missing values ({', '.join(counts)})"] if counts else []
-        is_unexplained = used < len(data.dropna()) and not has_subset
+        complete = data.dropna()
+        if args.weights is not None and (complete[args.weights] == 0).any():
+            causes += ["zero weights"]
+            complete = complete[complete[args.weights] != 0]
+        is_unexplained = used < len(complete) and not has_subset
         if is_unexplained and getattr(fit.host.model, "factors", None):
             causes += ["being fitted exactly by the fixed effects"]
         why = " or ".join(causes) or "missing values"
@@ -76,15 +80,18 @@ def _note_left_out(data: pd.DataFrame, fit: Fit, has_subset: bool, prefix: str) 
 def _fit(label: str, models: Mapping[str, RequestedModel], data: Any, args: Namespace) -> Fit:
     model = models[label]
     # A dot stands neither for the ids nor for the other outcomes.
-    others = {args.id, *(other.outcome.strip("`") for other in models.values())}
-    others -= set(needs_of([model], args).required)
-    data = data.drop(columns=[name for name in data.columns if name in others])
+    outcomes = [it.outcome.strip("`") for it in models.values() if it.outcome != model.outcome]
+    others = [name for name in data.columns if name in (*outcomes, *(args.id or ()))]
+    needs = needs_of([model], args, [name for name in data.columns if name not in others])
+    mentioned = [name for name in others if name in needs.required + needs.optional]
+    data = data.drop(columns=[name for name in others if name not in mentioned])
+    model = model.with_dot_excluding(mentioned)
     prefix = f"{label}: " * (len(models) > 1)
     with _in_command_terms(prefix):
         fit = model.fit(data, args)
     if isinstance(data, pd.DataFrame):
-        own = data.filter(dict.fromkeys(needs_of([model], args, list(data)).required))
-        _note_left_out(own, fit, args.subset is not None, prefix)
+        own = data.filter(dict.fromkeys(needs.required + needs.optional))
+        _note_left_out(own, fit, args, prefix)
     return fit
 
 

@@ -2,7 +2,7 @@
 
 import re
 from argparse import Namespace
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from zamrobust.cli.arguments import LIKELIHOODS, given, refuse_options
 from zamrobust.cli.console import note
 from zamrobust.errors import InputError
 from zamrobust.formula.syntax import model_of
-from zamrobust.formula.tokens import split
+from zamrobust.formula.tokens import positions, split
 
 _COVARIANCE = ("cov_type", "cluster", "use_t", "small_sample")
 _LINEAR = ("subset", "weights", *_COVARIANCE, "absorb", "maxlags")
@@ -36,6 +36,15 @@ class RequestedModel:
     @property
     def outcome(self) -> str:
         return split(self.formula, "~")[0].strip()
+
+    def with_dot_excluding(self, names: list[str]) -> "RequestedModel":
+        """A dot after a bar stands for the regressors, so it stays as it is."""
+        dots = positions(split(self.formula, "|")[0], ".")
+        if not names or not dots:
+            return self
+        rest = "".join(f" - `{name}`" for name in names)
+        formula = f"{self.formula[: dots[0]]}(.{rest}){self.formula[dots[0] + 1 :]}"
+        return replace(self, formula=formula)
 
     def fit(self, data: Any, args: Namespace) -> Fit:
         if self.is_doubtful:

@@ -30,7 +30,7 @@ class Output:
         """Only plain text has room for words `before` and `after` the table."""
         text = getattr(audit, f"to_{self.format}")(**self._options).rstrip("\n")
         if self.format not in ("csv", "json"):
-            text = text.replace("With certify=True,", "With --certify,")
+            text = text.replace("certify=True", "--certify")
         if self.format == "text":
             text = "\n\n".join(filter(None, [before, text, after]))
         if self.format == "html":

@@ -12,9 +12,11 @@ from zamrobust.cli.arguments import TEXT_OPTIONS, refuse_options
 from zamrobust.cli.console import note
 from zamrobust.cli.tables.advice import refuse_totals
 from zamrobust.cli.tables.columns import DataFile, Needs, places
+from zamrobust.cli.tables.delimited import DelimitedFile
+from zamrobust.cli.tables.r_data import RFile
 from zamrobust.cli.tables.spreadsheet import Workbook
 from zamrobust.cli.tables.text import UNPACK
-from zamrobust.cli.tables.typed import ParquetFile, RFile, SpssFile, StataFile
+from zamrobust.cli.tables.typed import ParquetFile, SpssFile, StataFile
 from zamrobust.errors import InputError
 from zamrobust.sample import suggestion
 
@@ -40,8 +42,6 @@ def _open(path: Path, args: Namespace, needs: Needs) -> DataFile:
         return Workbook(path, args, needs)
     refuse_options(args, ["sheet"], "applies only to workbooks")
     if ending in _TEXT:
-        from zamrobust.cli.tables.delimited import DelimitedFile
-
         return DelimitedFile(path, args, needs)
     if ending not in _TYPED:
         known = ", ".join([*_TEXT, *_SHEETS, *_TYPED])
@@ -75,23 +75,30 @@ def _advice(name: str, header: list[str], needs: Needs) -> str:
     return suggestion(name, filter(None, header))
 
 
-def _row_labels(table: pd.DataFrame, name: str | None) -> pd.Index:
-    numbers = table.index + 1
-    if name is None:
-        return numbers.rename("row number from 1")
+def _ids(table: pd.DataFrame, name: str) -> pd.Index:
     ids = pd.Index(table[name])
     if isinstance(ids, pd.CategoricalIndex):
         ids = pd.Index(np.asarray(ids), name=name)
     empty = ids.isna()
     if len(ids) and empty.all():
         raise InputError(f"--id {name}: the column is empty. Name another, or leave --id out.")
-    if empty.any():
-        first = numbers[empty][0]
-        note(f"{name!r} is empty in {empty.sum():,} rows. They go by number, as in 'row {first}'")
-        known = ids.to_series().convert_dtypes().astype("string")
-        ids = pd.Index(np.where(empty, "row " + numbers.astype(str), known), name=name)
+    if not empty.any():
+        return ids
+    numbers = table.index + 1
+    first = numbers[empty][0]
+    note(f"{name!r} is empty in {empty.sum():,} rows. They go by number, as in 'row {first}'")
+    known = ids.to_series().convert_dtypes().astype("string")
+    return pd.Index(np.where(empty, "row " + numbers.astype(str), known), name=name)
+
+
+def _row_labels(table: pd.DataFrame, names: list[str]) -> pd.Index:
+    if not names:
+        return (table.index + 1).rename("row")
+    levels = [_ids(table, name) for name in names]
+    ids = pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0]
     if not ids.is_unique:
-        note(f"--id {name} does not tell all rows apart: {ids[ids.duplicated()][0]} is repeated")
+        repeated = "/".join(str(level[ids.duplicated()][0]) for level in levels)
+        note(f"--id {' '.join(names)} does not tell all rows apart: {repeated} is repeated")
     return ids
 
 
@@ -113,7 +120,7 @@ def read_table(
 
     `needs_given` takes the header, which settles what dots in a formula mean.
     """
-    needs, ids = needs_given([]), [] if args.id is None else [args.id]
+    needs, ids = needs_given([]), list(dict.fromkeys(args.id or ()))
     needs.required += ids
     with reading(path):
         file = _open(path, args, needs)
@@ -125,4 +132,4 @@ def read_table(
         table = file.read(_locate(path, header, needs), needs)
     if _ending(path) not in _TYPED and args.rows is None:
         refuse_totals(path, table)
-    return table.set_axis(_row_labels(table, args.id))
+    return table.set_axis(_row_labels(table, ids))

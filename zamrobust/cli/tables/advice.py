@@ -12,10 +12,11 @@ from zamrobust.arrays import Floats, Ints
 from zamrobust.cli.tables.numbers import COMMA, POINT, Notation
 from zamrobust.errors import InputError
 
-_NUMBER_IN_DRESS = r"^[-−(<>~]?\s?\p{Sc}?\s?[-−]?\p{Nd}[\p{Nd}.,．\s\x{a0}]*[-%\p{Sc})*]*$"
+_NUMBER_IN_DRESS = r"^'?[-−(<>~]?\s?\p{Sc}?\s?[-−]?\p{Nd}[\p{Nd}.,．\s\x{a0}]*[-%\p{Sc})*']*$"
 _CAUSES = {
     r"\(.*\)|.*\d-": "Write a negative number with a minus sign before it.",
     r".*[%$€£¥₹].*": "Save the column as plain numbers, without the sign for its unit.",
+    r"'.*": "Remove the apostrophes. Only double quotation marks enclose a value.",
     r"#.*": "Mend this spreadsheet error, or make it missing with --na-values {value!r}.",
     r"\d+\.\d\d?\.\d+": "For a dummy for each date, write C({name}).",
     r".*[０-９].*": "Write it in ordinary digits.",

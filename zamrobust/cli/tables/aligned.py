@@ -1,12 +1,10 @@
-"""Splits text whose columns are separated or aligned by spaces."""
+"""Gives one separator to text whose columns are separated or aligned by spaces."""
 
-import csv
-import io
 import re
 
 import numpy as np
 
-from zamrobust.cli.tables.dialect import Dialect
+from zamrobust.cli.tables.parser import first_row, parse
 
 
 def _starts(lines: list[str]) -> list[int]:
@@ -44,13 +42,17 @@ def _by_position(lines: list[str]) -> list[list[str]] | None:
     return None if len(starts) < 2 or any("  " in name for name in rows[0]) else rows
 
 
-def spaces_to_tabs(data: bytes, dialect: Dialect) -> bytes:
-    """A header and its rows, line for line, with tabs between the fields."""
+def single_spaced(data: bytes) -> bytes:
+    """One space between fields. Values in quotes stay as they are."""
+    return re.sub(rb'(?m)("[^"\n]*")|(?<![^ \n]) +| +$', rb"\1", data.replace(b"\t", b" "))
+
+
+def separated(data: bytes) -> tuple[bytes, str]:
+    """A header and its rows, line for line, and the separator that they now have."""
     # Rules under the header and comments would run across the gaps.
-    lines = re.sub(r"\n([-= ]+|# .*)(?=\n|$)", "\n", data.decode()).split("\n")
-    rows = [next(dialect.rows([line]), []) if '"' in line else line.split() for line in lines]
-    if len({len(row) for row in rows if row}) > 1 and any("  " in line for line in lines[:100]):
-        rows = _by_position(lines) or rows
-    text = io.StringIO()
-    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(rows)
-    return text.getvalue().encode()
+    data = re.sub(rb"\n([-= ]+|# .*)(?=\n|$)", b"\n", data)
+    spaced = single_spaced(data)
+    is_ragged = b"  " in data and parse(spaced, " ", len(first_row(spaced, " ")), [0]).odd
+    if is_ragged and (rows := _by_position(data.decode().split("\n"))):
+        return "\n".join(map("\t".join, rows)).encode(), "\t"
+    return spaced, " "

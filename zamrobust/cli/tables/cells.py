@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from zamrobust.cli.tables.advice import refuse_broken_numbers
 from zamrobust.cli.tables.columns import Needs
-from zamrobust.cli.tables.labels import as_codes, as_labels, same_number, to_series
+from zamrobust.cli.tables.conversions import to_series
+from zamrobust.cli.tables.labels import as_codes, as_labels, same_number
 from zamrobust.cli.tables.numbers import COMMA, POINT, Notation, all_match, plain_numbers
 from zamrobust.errors import InputError
 
@@ -22,7 +23,7 @@ _MISSING += [f".{letter}" for letter in string.ascii_lowercase]
 class CellReader:
     def __init__(self, args: Namespace, needs: Needs, sep: str | None = None) -> None:
         self.args, self.needs, self.sep = args, needs, sep
-        self.missing = ["", *(args.na_values or _MISSING)]
+        self.missing = ("", *(args.na_values or _MISSING))
         self.notations = [POINT, COMMA]
         if args.thousands == (args.decimal or "."):
             raise InputError(
@@ -82,7 +83,7 @@ class CellReader:
         if self.args.na_values:
             texts = pc.if_else(numbers.is_valid(), texts, None)
         if name not in self.needs.values:
-            return as_codes(texts, numbers, shown=name in (self.args.id, self.args.unit))
+            return as_codes(texts, numbers, shown=name in (*(self.args.id or ()), self.args.unit))
         if clash := same_number(texts, numbers):
             raise InputError(
                 f"Column {name!r} is used both as a number and as a code, but {clash[0]!r} and "

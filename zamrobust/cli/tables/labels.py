@@ -6,14 +6,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from zamrobust.cli.tables.conversions import to_series
 from zamrobust.cli.tables.numbers import all_match
 from zamrobust.errors import InputError
-
-
-def to_series(column: pa.ChunkedArray) -> pd.Series:
-    """Integers and truth values keep their type where some are missing."""
-    nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
-    return column.to_pandas(types_mapper=nullable.get if column.null_count else None)
 
 
 def _are_plain_integers(texts: pa.ChunkedArray, numbers: pa.ChunkedArray) -> bool:

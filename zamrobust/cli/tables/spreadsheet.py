@@ -2,17 +2,19 @@
 
 from argparse import Namespace
 from collections.abc import Iterator
-from datetime import datetime, time
+from datetime import date, datetime, time, timedelta
 from io import BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from zamrobust._util.extras import require
 from zamrobust.cli.tables.cells import CellReader
 from zamrobust.cli.tables.columns import HEADER_ROWS, Needs, tidy_names
+from zamrobust.cli.tables.conversions import as_dates
 from zamrobust.errors import InputError
 from zamrobust.sample import suggestion
 
@@ -31,6 +33,28 @@ def _as_text(cell: Any) -> str:
     if isinstance(cell, datetime) and cell.time() == time():
         return str(cell.date())
     return str(cell)
+
+
+def _require_one_kind(name: str, cells: list[Any], missing: tuple[str, ...]) -> None:
+    """As text, a column of dates or times that is used as a number would become categories."""
+    timed = [at for at, cell in enumerate(cells) if isinstance(cell, date | time | timedelta)]
+    odd = (at for at, cell in enumerate(cells) if not _is_date_or_missing(cell, missing))
+    for at in odd if timed else ():
+        raise InputError(
+            f"Column {name!r} holds dates or times, such as {_as_text(cells[timed[0]])} in row "
+            f"{timed[0] + 1:,}, but row {at + 1:,} has {_as_text(cells[at])[:60]!r}, which is no "
+            f"date. Store all its cells as dates or as numbers, or write C({name}) for categories."
+        )
+
+
+def _is_date_or_missing(cell: Any, missing: tuple[str, ...]) -> bool:
+    return isinstance(cell, date) or _as_text(cell).strip() in missing
+
+
+def _days(cells: list[Any]) -> pd.Series:
+    """Since 1970, with the time of day as a fraction."""
+    dates = np.array([cell if isinstance(cell, date) else None for cell in cells], "datetime64[ms]")
+    return pd.Series((dates - np.datetime64("1970-01-01")) / np.timedelta64(1, "D"))
 
 
 def _is_filled(row: list[Any]) -> bool:
@@ -72,6 +96,14 @@ class Workbook:
     def read(self, columns: dict[str, int], needs: Needs) -> pd.DataFrame:
         rows = self._rows[: self.args.rows]
         cells = {name: [row[at] for row in rows] for name, at in columns.items()}
+        reader, dates = CellReader(self.args, needs), {}
+        for name, column in cells.items():
+            if any(isinstance(cell, date) for cell in column) and all(
+                _is_date_or_missing(cell, reader.missing) for cell in column
+            ):
+                dates[name] = as_dates(name, _days(column), needs)
+            elif name in needs.values:
+                _require_one_kind(name, column, reader.missing)
         stored_as_numbers = {
             name
             for name, column in cells.items()
@@ -80,6 +112,7 @@ class Workbook:
         texts = {
             name: pa.chunked_array([[_as_text(cell) for cell in column]], pa.string())
             for name, column in cells.items()
+            if name not in dates
         }
-        frame = CellReader(self.args, needs).frame(texts, stored_as_numbers)
+        frame = reader.frame(texts, stored_as_numbers).assign(**dates)[list(columns)]
         return frame.loc[[at for at, row in enumerate(rows) if _is_filled(row)]]

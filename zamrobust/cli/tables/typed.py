@@ -1,28 +1,23 @@
-"""Reads the files that store each column's type.
+"""Reads Stata, SPSS and Parquet files, which store each column's type.
 
 Value labels and date formats are only for display: as in Stata and SPSS, the numbers are used.
-The labels go in the frame's `attrs["value_labels"]`, as `{column: {code: label}}`.
 """
 
-import warnings
-from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from zamrobust._util.extras import require
+from zamrobust.cli.console import note
 from zamrobust.cli.tables.columns import Needs
-from zamrobust.errors import InputError
+from zamrobust.cli.tables.conversions import to_series, whole_codes, with_value_labels
 
 
-def _labelled(table: pd.DataFrame, labels: Mapping[str, Mapping[Any, str]]) -> pd.DataFrame:
-    # An empty string is the missing value for text.
-    table = table.mask(table.isin([""]))
-    table.attrs["value_labels"] = {name: dict(labels[name]) for name in labels if labels[name]}
-    return table
+def _without_empty_text(table: pd.DataFrame) -> pd.DataFrame:
+    """An empty string is the missing value for text."""
+    return table.mask(table.isin([""]))
 
 
 class StataFile:
@@ -33,15 +28,26 @@ class StataFile:
             # Variables share named sets of labels, and pandas has no public list of who uses which.
             self._label_sets = list(reader._lbllist)
 
+    def _value_labels(self, reader: Any, columns: dict[str, int]) -> dict[str, dict[int, str]]:
+        used = {name: self._label_sets[at] for name, at in columns.items() if self._label_sets[at]}
+        try:
+            sets = reader.value_labels() if used else {}
+        except Exception:
+            # They end the file, so stray bytes there spoil them, but not the numbers.
+            note(f"the value labels of {self.path} cannot be read, so codes are shown")
+            sets = {}
+        return {
+            name: {int(code): label for code, label in sets.get(its, {}).items()}
+            for name, its in used.items()
+        }
+
     def read(self, columns: dict[str, int], needs: Needs) -> pd.DataFrame:
         stored = [self.names[at] for at in columns.values()]
         options = {"convert_categoricals": False, "convert_dates": False}
         with pd.read_stata(self.path, iterator=True, **options) as reader:
             table = reader.read(columns=stored)[stored].set_axis(list(columns), axis=1)
-            sets = reader.value_labels()
-        used = {name: sets.get(self._label_sets[at], {}) for name, at in columns.items()}
-        labels = {name: {int(code): its[code] for code in its} for name, its in used.items()}
-        return _labelled(table, labels)
+            labels = self._value_labels(reader, columns)
+        return with_value_labels(_without_empty_text(table), labels)
 
 
 class SpssFile:
@@ -56,54 +62,33 @@ class SpssFile:
         )
         table = table[list(stored.values())].set_axis(list(columns), axis=1)
         labels = {name: about.variable_value_labels.get(stored[name], {}) for name in columns}
-        return _labelled(_whole_codes(table, needs), labels)
+        return with_value_labels(_without_empty_text(whole_codes(table, needs)), labels)
 
 
-def _flat_frame(build: Any, columns: Mapping[str, Any], attributes: Any) -> Any:
-    """R's scale() leaves a matrix of one column. Wider ones, and lists, are no variables."""
-    flat = {}
-    for name, column in columns.items():
-        shape = getattr(column, "shape", None)
-        if shape is not None and shape[1:] in ((), (1,)):
-            flat[name] = column if len(shape) == 1 else np.asarray(column)[:, 0]
-    return build(flat, attributes)
-
-
-class RFile:
-    def __init__(self, path: Path) -> None:
-        rdata = require("rdata", "files")
-        classes = dict(rdata.conversion.DEFAULT_CLASS_MAP)
-        classes["data.frame"] = partial(_flat_frame, classes["data.frame"])
-        with warnings.catch_warnings():
-            # A tibble or a date is read as the data frame or the number that it is.
-            warnings.filterwarnings("ignore", "Missing constructor")
-            self._table = rdata.read_rds(path, constructor_dict=classes, default_encoding="utf-8")
-        if not isinstance(self._table, pd.DataFrame):
-            raise InputError(f"{path} holds no data frame. Save one with saveRDS().")
-        self.names = list(map(str, self._table.columns))
-
-    def read(self, columns: dict[str, int], needs: Needs) -> pd.DataFrame:
-        table = self._table.iloc[:, list(columns.values())].set_axis(list(columns), axis=1)
-        for name in table.select_dtypes("category"):
-            table[name] = table[name].cat.remove_unused_categories()
-        return _whole_codes(table.reset_index(drop=True), needs)
-
-
-def _whole_codes(table: pd.DataFrame, needs: Needs) -> pd.DataFrame:
-    """SPSS and R store household 12 as 12.0."""
-    codes = [name for name in table if name in needs.codes and table[name].dtype.kind == "f"]
-    whole = [name for name in codes if table[name].convert_dtypes().dtype.kind == "i"]
-    return table.astype(dict.fromkeys(whole, "Int64"))
+def _parquet_series(name: str, column: pa.ChunkedArray, needs: Needs) -> pd.Series:
+    """As Python objects, decimals and dates would pass for categories."""
+    if pa.types.is_decimal(column.type) and name in needs.values:
+        column = column.cast(pa.string()).cast(pa.float64())
+    if pa.types.is_date(column.type):
+        column = column.cast(pa.timestamp("ms"))
+    return to_series(column)
 
 
 class ParquetFile:
     def __init__(self, path: Path) -> None:
-        from pyarrow.parquet import read_schema
+        from pyarrow import parquet
 
-        self.path, self.names = path, list(read_schema(path).names)
+        self._file = parquet.ParquetFile(path)
+        self.names = list(self._file.schema_arrow.names)
 
     def read(self, columns: dict[str, int], needs: Needs) -> pd.DataFrame:
-        stored = [self.names[at] for at in columns.values()]
-        table = pd.read_parquet(self.path, columns=stored)
-        table = table.reset_index(drop=set(stored) <= set(table.columns))
-        return table[stored].set_axis(list(columns), axis=1)
+        with self._file as file:
+            stored = file.read([self.names[at] for at in columns.values()])
+        table = pd.DataFrame(
+            {it: _parquet_series(it, stored[self.names[at]], needs) for it, at in columns.items()},
+            copy=False,
+        )
+        if b"r" in (stored.schema.metadata or {}):
+            ordered = (it for it in table if getattr(table[it].dtype, "ordered", False))
+            table.attrs["contrasts"] = dict.fromkeys(ordered, "Poly")
+        return table

@@ -1,0 +1,69 @@
+"""Splits text into fields. Arrow's CSV reader is the only parser."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+from pyarrow import csv
+
+_MOST_ODD_ROWS = 1_000
+"""More than any footer has. Past it, the file is refused without reading the rest."""
+_NOT_A_ROW = re.compile(r'[\s,;|"\x1a]*$|#(\s|[^,;|\t]*$)|```')
+"""Separators alone, a comment or a code fence."""
+
+
+class OddRow(NamedTuple):
+    """A row with the wrong number of fields."""
+
+    rows_above: int
+    width: int
+    text: str
+
+
+class Parsed(NamedTuple):
+    table: pa.Table
+    """Every cell is text."""
+    odd: list[OddRow]
+
+
+def parse(
+    data: bytes, sep: str, width: int, places: Sequence[int] = (), missing: Sequence[str] = ()
+) -> Parsed:
+    """The rows that have `width` fields, and the others. Without `places`, every column."""
+    names, odd, skipped = [str(at) for at in range(width)], list[OddRow](), 0
+
+    def set_aside(row: csv.InvalidRow) -> str:
+        nonlocal skipped
+        skipped += 1
+        if not _NOT_A_ROW.match(row.text):
+            odd.append(OddRow(row.number - skipped, row.actual_columns, row.text))
+        return "skip" if len(odd) < _MOST_ODD_ROWS else "error"
+
+    try:
+        table = csv.read_csv(
+            pa.BufferReader(data or b"\n"),
+            csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 22),
+            csv.ParseOptions(
+                delimiter=sep, newlines_in_values=b'"' in data, invalid_row_handler=set_aside
+            ),
+            csv.ConvertOptions(
+                include_columns=[names[at] for at in places],
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=missing,
+                strings_can_be_null=True,
+            ),
+        )
+    except pa.ArrowInvalid:
+        if not odd:
+            raise ValueError("a quotation mark is never closed, or a line is too long") from None
+        table = pa.table({})
+    return Parsed(table, odd)
+
+
+def first_row(data: bytes, sep: str) -> list[str]:
+    """Its fields, however many they are."""
+    # No row is this narrow, so Arrow reports how wide the first one is.
+    [row, *_] = parse(b"x" + sep.encode() + data, sep, 1).odd
+    table = parse(f"{row.text}\n".encode(), sep, row.width).table
+    return [column[0].as_py() for column in table.columns[1:]]
