@@ -10,6 +10,7 @@ import pandas as pd
 
 from zamrobust.errors import InputError, ZamrobustError
 from zamrobust.hosts.base import Host
+from zamrobust.hosts.cluster_names import column_of
 from zamrobust.models.glm.likelihood import Likelihood
 from zamrobust.models.grouping import Grouping
 from zamrobust.models.huber.model import HuberModel
@@ -19,11 +20,6 @@ from zamrobust.models.linear.model import LinearModel
 def _first_text(*places: tuple[Any, str]) -> str | None:
     found = (getattr(owner, name, None) for owner, name in places)
     return next((text for text in found if isinstance(text, str) and text), None)
-
-
-def _column_of(clusters: Grouping) -> str | None:
-    """statsmodels and linearmodels keep only the clusters' codes."""
-    return None if clusters.name == "the cluster variable" else clusters.name.strip("'")
 
 
 class Provenance:
@@ -47,7 +43,7 @@ class Provenance:
     def named_clusters(self) -> Grouping:
         """The one column that the fit was clustered on, with the user's own labels."""
         match self.clusters:
-            case [Grouping(codes=codes, labels=labels) as one] if name := _column_of(one):
+            case [Grouping(codes=codes, labels=labels) as one] if name := column_of(one):
                 return Grouping(labels[codes], name)
         raise InputError("Pass unit=, the column of groups to leave out in turn.")
 
@@ -78,7 +74,7 @@ class Provenance:
         return f"sha256:{digest.hexdigest()}"
 
     def fields(self) -> dict[str, Any]:
-        clusters = [{"name": _column_of(one), "count": one.count} for one in self.clusters]
+        clusters = [{"name": column_of(one), "count": one.count} for one in self.clusters]
         return {
             "formula": self.formula,
             "covariance": {"type": self.cov_type, "clusters": clusters},

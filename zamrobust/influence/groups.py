@@ -8,12 +8,11 @@ from zamrobust.arrays import Floats
 from zamrobust.errors import DegenerateFitError, UnsupportedModelError
 from zamrobust.models.base import Estimand, Estimate
 from zamrobust.models.grouping import Grouping
-from zamrobust.models.linear.deletion import members
+from zamrobust.models.linear.left_out.each_unit import EachUnit
 from zamrobust.models.linear.model import LinearEstimand
 from zamrobust.models.wald import WaldSolution
 
 STATISTICS = ("estimate", "se", "pvalue", "ci_low", "ci_high")
-_MOST_ENTRIES = 5e7
 
 
 class _Known(Estimate):
@@ -30,18 +29,14 @@ def _hat_values(estimand: Estimand) -> Floats:
     """Missing where the model has none, or only rough ones."""
     unknown = np.full(estimand.nobs, np.nan)
     if isinstance(estimand, LinearEstimand) and len(estimand.model.factors) > 1:
-        # Hat values are exact with one absorbed factor, so the others become dummies.
-        *others, largest = sorted(estimand.model.factors, key=lambda factor: factor.count)
-        extra = sum(factor.count for factor in others)
-        if extra * (estimand.nobs + 100 * extra) > _MOST_ENTRIES:
-            return unknown
-        model = estimand.model.absorbing_only(largest)
-        estimand = model.estimand(np.pad(estimand.contrast, (0, extra)))
+        each = EachUnit(estimand.model, None)
+        return each.leverage() if each.feasible else unknown
     hats = estimand.full.leverage(np.arange(estimand.nobs))
     return hats if hats.any() else unknown
 
 
-def _shares(estimand: Estimand) -> Floats:
+def partial_leverage(estimand: Estimand) -> Floats:
+    """Each row's share of the estimate's precision; missing where the model has none."""
     try:
         shares = estimand.full.per_row().shares
     except UnsupportedModelError:
@@ -58,8 +53,8 @@ def leave_each_out(
     """
     refits = np.full((groups.count, len(STATISTICS)), np.nan)
     if estimand.ledger:
-        estimand.ledger.require(lambda: members(groups.codes), groups.count, "Leaving each out")
-    each = progress("Leaving each out", groups.count, over=members(groups.codes))
+        estimand.ledger.require(groups.members, groups.count, "Leaving each out")
+    each = progress("Leaving each out", groups.count, over=groups.members())
     for code, rows in enumerate(each):
         try:
             solution = estimand.solve(rows) if np.isnan(known[code]).any() else _Known(*known[code])
@@ -69,11 +64,11 @@ def leave_each_out(
     columns = {
         "rows": groups.sums(observed).astype(int),
         "leverage": groups.sums(_hat_values(estimand)),
-        "partial_leverage": groups.sums(_shares(estimand)),
+        "partial_leverage": groups.sums(partial_leverage(estimand)),
     }
     return pd.DataFrame(columns | dict(zip(STATISTICS, refits.T, strict=True)))
 
 
-def effective_clusters(partial_leverage: Floats) -> float:
-    """The number of equal groups that would share the estimate's precision as these do."""
-    return float(1 / np.square(partial_leverage).sum())
+def effective_clusters(shares: Floats) -> float:
+    """The number of equal groups whose shares would be as concentrated as these."""
+    return float(1 / np.square(shares).sum())

@@ -4,31 +4,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from zamrobust.arrays import Floats, Ints, row_blocks
+from zamrobust.arrays import Floats, Ints
 from zamrobust.errors import DegenerateFitError
-from zamrobust.models.linear.deletion import Coordinates
-from zamrobust.models.linear.inverses import LEAST_SHARE
-from zamrobust.models.linear.model import LinearEstimand, LinearModel
-from zamrobust.models.linear.scores import weigh
-from zamrobust.models.linear.solution import LinearSolution
+from zamrobust.models.linear.left_out.coordinates import Coordinates
+from zamrobust.models.linear.left_out.each_unit import EachUnit
+from zamrobust.models.linear.model import LinearEstimand
 from zamrobust.models.projection import Projection
 from zamrobust.question.units import Units
 from zamrobust.valuation.games import Game
 from zamrobust.valuation.quantities import HeldOutLoss, Statistic
 
 _MOST_STORED_ENTRIES = 50_000_000
-_MOST_DUMMIES = 1_000
-
-
-def _with_one_factor(model: LinearModel) -> LinearModel | None:
-    """The model with dummies for all but its largest factor, which makes hat values exact."""
-    if len(model.factors) < 2:
-        return model
-    *others, main = sorted(model.factors, key=lambda factor: factor.count)
-    levels = sum(factor.count for factor in others)
-    if levels > _MOST_DUMMIES or levels * model.nobs > _MOST_STORED_ENTRIES:
-        return None
-    return model.absorbing_only(main)
 
 
 class LinearGame(Game):
@@ -51,34 +37,13 @@ class LinearGame(Game):
         return self._change(self._model.reduce(dropped).projection)
 
     def _closed_form(self) -> Floats:
-        just_identified = self._coordinates.n_instruments == self._projection.basis.rank
-        if self.units.grouping is None and just_identified and self.quantity.gradient.any():
-            model = _with_one_factor(self._model)
-            if model is not None:
-                return self._by_hat_values(model)
-        if not self._batched:
-            return super()._closed_form()
-        return np.concatenate(list(map(self.quantity.changes, self._coordinates.each_left_out())))
-
-    def _by_hat_values(self, model: LinearModel) -> Floats:
-        """Without a row the coefficients move by −(Z′WX)⁻¹z·w·e / (1 − h), if Z is as wide as X."""
-        data, projection, _ = model.whole
-        n_params = self._model.n_params
-        contrast = np.append(self.quantity.gradient, np.zeros(model.n_params - n_params))
-        solution = self.estimand.full if model is self._model else model.estimand(contrast).full
-        assert isinstance(solution, LinearSolution)
-        room = 1 - solution.leverage(np.arange(model.nobs))
-        room[np.abs(room) < LEAST_SHARE] = np.nan
+        each, changes = EachUnit(self._model, self.units.grouping), super()._closed_form()
+        if not each.feasible or each.cost > self.units.count * self.refit_cost:
+            return changes
         if not isinstance(self.quantity, HeldOutLoss):
-            changes = -solution.block.contributions / room
-        else:
-            recipes = projection.fitted @ projection.basis.transform[:n_params].T
-            changes = -weigh(solution.block.residual, model.weights) / room
-            for rows in row_blocks(data):
-                changes[rows] = self.quantity.changes(data[rows] @ recipes * changes[rows, None])
-        for factor in self._model.factors:
-            # The only row of a level is fitted by that level's effect alone.
-            changes[factor.sizes[factor.codes] == 1] = 0
+            return each.changes(self.quantity.gradient)
+        for units, moves in each.moves(np.eye(self._model.n_params)):
+            changes[units] = self.quantity.changes(moves.T)
         return changes
 
     def prefixes(self, order: Ints, first: int) -> Iterator[Floats]:

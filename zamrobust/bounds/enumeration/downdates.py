@@ -2,23 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from zamrobust.arrays import Floats, Ints
 from zamrobust.bounds.budget import MOST_STORED, PRODUCT_SPEED
-from zamrobust.bounds.enumeration.screen import (
-    Interval,
-    Screen,
-    Update,
-    adder_for,
-    around,
-    dot,
-    squared_sums,
-)
+from zamrobust.bounds.enumeration.screen import Interval, Screen, Update, around, squared_sums
 from zamrobust.models.grouping import Grouping
-from zamrobust.models.linear.deletion import members
+from zamrobust.models.linear.left_out.coordinates import dot
+from zamrobust.models.linear.left_out.inverses import Inverses
 from zamrobust.question.targets import Target
 
 
@@ -94,20 +86,18 @@ class Downdates(Screen[Downdate]):
     def _whole(self) -> Floats:
         return self._axes.gram()
 
-    @cached_property
-    def _unit_grams(self) -> Floats:
-        return self._axes.grams(np.arange(self._units.count))
-
     def _kept_grams(self, sets: Ints) -> Floats:
         gram = self._whole
         for units in sets:
-            gram = gram - self._unit_grams.take(units, axis=-1)
+            gram = gram - self._axes.unit_grams.take(units, axis=-1)
         return gram
 
     def _update(self, sets: Ints) -> Downdate:
         axes, gram = self._axes, self._kept_grams(sets)
         equation, direction = axes.equation, axes.direction
-        change, inverse, stage, traces = axes.solve(gram)
+        fits = axes.solve(gram, Inverses)
+        change, stage, inverse = fits.change, fits.stage, fits.inverses[-1].matrices
+        traces = [each.traces for each in fits.inverses]
         growth = np.maximum(1 + traces[0] - axes.n_instruments, 1)
         if axes.is_iv:
             growth *= traces[1] * np.trace(self._whole[equation, equation][:-1, :-1])
@@ -129,8 +119,8 @@ class Downdates(Screen[Downdate]):
         if self._uses_moments:
             products = (update.loading[:, None] * update.residual).reshape(-1, len(slack))
             return [
-                around(squared_sums((moments @ products) * keep[owners], adder), slack)
-                for moments, owners, adder in self._moments
+                around(squared_sums((moments @ products) * keep[owners], clusters), slack)
+                for moments, owners, clusters in self._moments
             ]
 
         covariance, units = self._model.covariance, self._units.grouping
@@ -146,7 +136,7 @@ class Downdates(Screen[Downdate]):
             # Deleting a row closes the gap in time.
             scores = np.take_along_axis(scores, np.argsort(~keep, axis=0, kind="stable"), axis=0)
             return [_lagged_squares(scores, covariance.lag_weights, slack)]
-        return [around(squared_sums(scores, adder), slack) for adder in self._adders]
+        return [around(squared_sums(scores, term), slack) for term in self._clusterings]
 
     @cached_property
     def _hat_products(self) -> Floats:
@@ -165,33 +155,33 @@ class Downdates(Screen[Downdate]):
         return [(pieces, pieces.count == term.count) for term, pieces in crossed] or [(None, True)]
 
     @cached_property
-    def _moments(self) -> list[tuple[Floats, Ints, Any]]:
-        """For each term: the pieces' sums of instrument × regressor, their units, and an adder."""
+    def _moments(self) -> list[tuple[Floats, Ints, Grouping | None]]:
+        """For each term: the pieces' sums of instrument × regressor, their units and clusters."""
         units, axes = self._units.grouping, self._axes
         assert units is not None
         instruments, equation = (
             self._axes.columns[axes.instruments],
             self._axes.columns[axes.equation],
         )
-        moments: list[tuple[Floats, Ints, Any]] = []
+        moments: list[tuple[Floats, Ints, Grouping | None]] = []
         for at, (pieces, nested) in enumerate(self._pieces):
-            owners, adder = units.codes, None
+            owners, clusters = units.codes, None
             if pieces is None:
                 lines = (instruments[:, None] * equation).reshape(-1, len(owners)).T
             else:
-                add = adder_for(pieces.codes)
-                lines = np.hstack([add @ (equation * column).T for column in instruments])
+                lines = np.hstack([pieces.adder @ (equation * column).T for column in instruments])
                 example = np.empty(pieces.count, dtype=np.intp)
                 example[pieces.codes] = np.arange(len(owners))
                 owners = owners[example]
                 if not nested:
-                    adder = adder_for(self._model.covariance.terms[at].codes[example])
+                    clusters = Grouping.of_codes(self._model.covariance.terms[at].codes[example])
             if nested and len(lines) > units.count * lines.shape[1]:
                 # Only the length of each unit's scores matters, and its R factor keeps that.
-                factors = [np.linalg.qr(lines[rows], mode="r") for rows in members(owners)]
+                members = Grouping.of_codes(owners).members()
+                factors = [np.linalg.qr(lines[rows], mode="r") for rows in members]
                 lines = np.vstack(factors)
                 owners = np.repeat(np.arange(units.count), [len(factor) for factor in factors])
-            moments.append((lines, owners, adder))
+            moments.append((lines, owners, clusters))
         return moments
 
 

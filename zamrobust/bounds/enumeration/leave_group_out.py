@@ -8,8 +8,9 @@ import numpy as np
 from zamrobust.arrays import Floats, Ints, row_blocks
 from zamrobust.bounds.budget import PRODUCT_SPEED
 from zamrobust.bounds.enumeration.downdates import Downdate, Downdates
-from zamrobust.bounds.enumeration.screen import Interval, adder_for, around, dot
-from zamrobust.bounds.regression.cells import units_of
+from zamrobust.bounds.enumeration.screen import Interval, around
+from zamrobust.models.grouping import Grouping
+from zamrobust.models.linear.left_out.coordinates import dot
 from zamrobust.question.targets import Target
 
 
@@ -40,23 +41,8 @@ class LeaveGroupOut(Downdates):
         terms = max(len(self._model.covariance.terms), 1)
         return 30 + terms * (50 + 8 * self._axes.width**2 / PRODUCT_SPEED)
 
-    @cached_property
-    def _order(self) -> tuple[Ints, Ints, Ints]:
-        """The rows by group, and each group's start and size."""
-        groups = self._units.grouping
-        assert groups is not None
-        return np.argsort(groups.codes, kind="stable"), groups.sizes.cumsum(), groups.sizes
-
-    def _rows(self, units: Ints) -> tuple[Ints, Ints]:
-        """The rows of these groups, and for each row its group's place among them."""
-        order, ends, sizes = self._order
-        places = np.repeat(np.arange(len(units)), sizes[units])
-        return order[np.arange(len(places)) + (ends[units] - sizes[units].cumsum())[places]], places
-
     def _kept_grams(self, sets: Ints) -> Floats:
-        rows, places = self._rows(sets[0])
-        grams = units_of(places).grams(self._axes.columns.T[rows])
-        return np.ascontiguousarray(self._whole - grams[1:].transpose(1, 2, 0))
+        return self._whole - self._axes.grams(sets[0])
 
     def _sandwich(self, update: Downdate, slack: Floats) -> list[Interval]:
         axes, power = self._axes, self._model.covariance.leverage_power
@@ -72,7 +58,9 @@ class LeaveGroupOut(Downdates):
             hat = 1 - largest ** (-2 / power)
             widen = ((1 - hat) / np.maximum(1 - hat * update.growth, 0)) ** power
 
-        rows, places = self._rows(update.sets[0])
+        assert axes.groups is not None
+        rows, chosen = axes.groups.select(update.sets[0])
+        places = chosen.codes
         own = dot(self._slopes(rows), parameters[:, places])
         intervals = []
         for codes, slopes, gram, longest in self._terms:
@@ -123,8 +111,8 @@ class LeaveGroupOut(Downdates):
         for term in self._model.covariance.terms:
             slopes = np.zeros((term.count, len(self._slopes(slice(1)))))
             for rows in blocks:
-                clusters, codes = np.unique(term.codes[rows], return_inverse=True)
-                slopes[clusters] += adder_for(codes) @ self._slopes(rows).T
+                present = Grouping(term.codes[rows])
+                slopes[present.labels] += present.adder @ self._slopes(rows).T
             longest = min(float(term.sums(hats).max()), 1.0) ** 0.5
             terms.append(_GroupTerm(term.codes, slopes, slopes.T @ slopes, longest))
         return terms

@@ -9,7 +9,13 @@ import numpy as np
 
 from zamrobust.arrays import Floats, Ints
 from zamrobust.bounds.budget import PRODUCT_SPEED
-from zamrobust.bounds.enumeration.screen import Interval, Screen, Update, around, dot, squared_sums
+from zamrobust.bounds.enumeration.screen import Interval, Screen, Update, around, squared_sums
+from zamrobust.models.linear.left_out.coordinates import dot
+from zamrobust.models.linear.left_out.without_rows import (
+    WithoutInstrumentedRows,
+    WithoutRows,
+    level_shares,
+)
 
 # In larger samples, updating every score costs about as much as a refit.
 _MOST_ROWS_TO_UPDATE = 20_000
@@ -49,14 +55,11 @@ class LeaveOneOut(Screen[RowUpdate]):
         return 40 * max(len(self._model.covariance.terms), 1)
 
     def _update(self, sets: Ints) -> RowUpdate:
-        rows = sets[0]
-        columns, share = self._axes.at(rows), self._level_shares[rows]
         if self._axes.is_iv:
-            return self._update_iv(sets, columns, share)
-        regressors, residual = columns[:-1], columns[-1]
-        loading = self._axes.direction @ regressors
-        leverage = dot(regressors, regressors) + share
-        growth = 1 / np.maximum(1 - leverage, 0)
+            return self._update_iv(sets)
+        fits = WithoutRows(self._axes, sets[0])
+        residual, leverage, growth = fits.residual, fits.leverage, fits.growth
+        loading = self._axes.direction @ fits.regressors
         own_residual, own_loading, root = growth * residual, growth * loading, np.sqrt(leverage)
         return RowUpdate(
             sets,
@@ -70,35 +73,21 @@ class LeaveOneOut(Screen[RowUpdate]):
             odds=leverage * growth,
         )
 
-    def _update_iv(self, sets: Ints, columns: Floats, share: Floats) -> RowUpdate:
-        """X′PX loses xx′ and gains vv′/(1 − h), where v is the row's first-stage residual."""
-        axes, gram = self._axes, self._gram
-        stretch = 1 / (1 - share)
-        columns = columns * np.sqrt(stretch)
-        z, equation = columns[axes.instruments], columns[axes.equation]
-        stage, inner = gram[axes.instruments, axes.equation], gram[axes.equation, axes.equation]
-        unfitted = equation - stage.T @ z
-        x, v, room = equation[:-1], unfitted[:-1], np.maximum(1 - dot(z, z), 0)
-        xx, xv, vv = dot(x, x), dot(x, v), dot(v, v)
-        determinant = (1 - xx) * (vv + room) + xv**2
-
-        def solve(vectors: Floats) -> Floats:
-            along_x, along_v = dot(x, vectors), dot(v, vectors)
-            by_x = ((vv + room) * along_x - xv * along_v) / determinant
-            by_v = ((xx - 1) * along_v - xv * along_x) / determinant
-            return vectors + x * by_x + v * by_v
-
-        change = solve(v * (unfitted[-1] / room) - x * equation[-1])
-        bread = solve(np.broadcast_to(axes.direction[:, None], x.shape))
-        loading = stage[:, :-1] @ bread - z * (dot(v, bread) / room)
-        loading_change = loading - (stage[:, :-1] @ axes.direction)[:, None]
-        own_residual, own_loading = equation[-1] - dot(x, change), dot(z, loading)
+    def _update_iv(self, sets: Ints) -> RowUpdate:
+        axes, fits = self._axes, WithoutInstrumentedRows(self._axes, sets[0])
+        stage = axes.whole[axes.instruments, axes.equation][:, :-1]
+        inner = axes.whole[axes.equation, axes.equation]
+        change, share, stretch = fits.change, fits.level_share, fits.stretch
+        bread = fits.solve(np.broadcast_to(axes.direction[:, None], change.shape))
+        loading = stage @ bread - fits.instruments * (dot(fits.unfitted, bread) / fits.room)
+        loading_change = loading - (stage @ axes.direction)[:, None]
+        own_residual = fits.residual - dot(fits.regressors, change)
+        own_loading = dot(fits.instruments, loading)
         moved = dot(change, inner[:-1, :-1] @ change)
-        growth = stretch * (1 + xx + vv) ** 2 / (room * np.maximum(determinant, 0))
         return RowUpdate(
             sets,
             shift=axes.direction @ change,
-            growth=growth * np.trace(inner[:-1, :-1]),
+            growth=fits.growth * np.trace(inner[:-1, :-1]),
             squares=self._squares - 2 * inner[-1, :-1] @ change + moved - own_residual**2,
             bread=axes.direction @ bread,
             own_score=stretch * own_loading * own_residual,
@@ -141,9 +130,12 @@ class LeaveOneOut(Screen[RowUpdate]):
     def _exact_sandwich(self, update: RowUpdate, slack: Floats) -> list[Interval]:
         """With few clusters the band is wide. One column of the hat matrix closes it, in OLS."""
         regressors, residual = self._axes.columns[:-1], self._axes.columns[-1]
-        loading, roots = self._axes.direction @ regressors, np.sqrt(self._level_shares)
+        loading, roots = (
+            self._axes.direction @ regressors,
+            np.sqrt(level_shares(self._axes, slice(None))),
+        )
         self.work += len(slack) * len(loading) * (10 + 2 * len(regressors) / PRODUCT_SPEED)
-        squares = np.empty((len(self._adders), len(slack)))
+        squares = np.empty((len(self._clusterings), len(slack)))
         for start in range(0, len(slack), _ROWS_AT_ONCE):
             part = slice(start, start + _ROWS_AT_ONCE)
             rows = update.sets[0, part]
@@ -155,25 +147,8 @@ class LeaveOneOut(Screen[RowUpdate]):
                 residual[:, None] + hats * residual[rows]
             )
             scores[rows, np.arange(len(rows))] = 0
-            squares[:, part] = [squared_sums(scores, adder) for adder in self._adders]
+            squares[:, part] = [squared_sums(scores, term) for term in self._clusterings]
         return [around(term, slack) for term in squares]
-
-    @cached_property
-    def _gram(self) -> Floats:
-        factor = self._axes.projection.factor @ self._axes.recipes
-        return np.asarray(factor.T @ factor)
-
-    @cached_property
-    def _level_shares(self) -> Floats:
-        """Each row's hat value in the absorbed factor. A level's only row is all zeros already."""
-        model = self._axes.model
-        if not model.factors:
-            return np.zeros(model.nobs)
-        factor = model.factors[0]
-        weights = np.ones(model.nobs) if model.weights is None else model.weights
-        shared = (weights > 0) & (factor.sizes_without(model.weightless) > 1)[factor.codes]
-        totals = factor.sums(weights)[factor.codes]
-        return np.divide(weights, totals, out=np.zeros(model.nobs), where=shared)
 
     @cached_property
     def _inflation(self) -> Floats:
@@ -187,7 +162,7 @@ class LeaveOneOut(Screen[RowUpdate]):
         scale = self._inflation if covariance.leverage_power else 1.0
         parts = (scale * loadings * residuals, (scale * loadings) ** 2, (scale * residuals) ** 2)
         terms = []
-        for term in covariance.terms or (None,):
+        for term in self._clusterings:
             sums, loading, residual = (part if term is None else term.sums(part) for part in parts)
             codes = None if term is None else term.codes
             longest = float(loading.max()) ** 0.5, float(residual.max()) ** 0.5

@@ -4,14 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
-from scipy import sparse
 
 from zamrobust.arrays import Floats, Ints
 from zamrobust.bounds.enumeration.axes import Axes
 from zamrobust.bounds.enumeration.corrections import Corrections
+from zamrobust.models.grouping import Grouping
+from zamrobust.models.linear.left_out.coordinates import dot
 from zamrobust.models.linear.model import LinearEstimand
 from zamrobust.question.targets import IntervalTarget, LoseSignificance, Target
 from zamrobust.question.units import Units
@@ -120,9 +121,9 @@ class Screen(ABC, Generic[U]):
         factors = self._axes.model.factors
         return Corrections(self._model, self._units, factors[0] if factors else None)
 
-    @cached_property
-    def _adders(self) -> list[Any]:
-        return [adder_for(term.codes) for term in self._model.covariance.terms] or [None]
+    @property
+    def _clusterings(self) -> tuple[Grouping | None, ...]:
+        return self._model.covariance.terms or (None,)
 
     def _variance_stages(self) -> list[Callable[[U, Floats], list[Interval]]]:
         """Ever tighter bounds on the variance's terms, each for the sets that the last left."""
@@ -175,16 +176,7 @@ def around(squares: Floats, slack: Floats) -> Interval:
     return np.maximum(length - slack, 0) ** 2, (length + slack) ** 2
 
 
-def dot(first: Floats, second: Floats) -> Floats:
-    """Inner products of matching columns."""
-    return np.asarray(np.einsum("ib,ib->b", first, second))
-
-
-def adder_for(codes: Ints) -> Any:
-    """The sparse matrix that sums rows by their codes."""
-    return sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
-
-
-def squared_sums(scores: Floats, adder: Any) -> Floats:
-    sums = scores if adder is None else adder @ scores
+def squared_sums(scores: Floats, clusters: Grouping | None) -> Floats:
+    """For each column, the sum of the clusters' squared totals. None makes each row a cluster."""
+    sums = scores if clusters is None else clusters.adder @ scores
     return dot(sums, sums)

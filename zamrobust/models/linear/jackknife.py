@@ -1,7 +1,6 @@
 """Cluster jackknife errors (CRV3) for least squares: a multiple of Σ(b₍g₎ − b)².
 
-Effects nested in the clusters stay absorbed, as leaving a cluster out changes no other's. Effects
-that cross the clusters become columns, unless refitting without each cluster is cheaper.
+Each b₍g₎ is a downdate, unless so many absorbed effects cross the clusters that refits are cheaper.
 """
 
 from collections.abc import Callable
@@ -10,44 +9,36 @@ from functools import cached_property
 
 import numpy as np
 
-from zamrobust.arrays import Floats, Ints, ratio
+from zamrobust.arrays import Floats, Ints
 from zamrobust.errors import DegenerateFitError, NotEstimableError, UnsupportedModelError
-from zamrobust.models.absorb import Absorber
 from zamrobust.models.covariance import TERM_SIGNS, require_variance
-from zamrobust.models.degenerate import balancing_weights
 from zamrobust.models.grouping import Grouping
-from zamrobust.models.linear.left_out import LeftOut
+from zamrobust.models.linear.left_out.each_unit import EachUnit
+from zamrobust.models.linear.left_out.without_groups import WithoutGroups
 from zamrobust.models.linear.regression import Reduced, Regression
 from zamrobust.models.linear.scores import BlockScores, weigh
 from zamrobust.models.linear.solution import LinearSolution
 from zamrobust.models.qr import row_products
 from zamrobust.models.sharing import sharing
 
-_PRODUCT_SPEED = 8
 _MOST_WORK, _MOST_ENTRIES = 2e10, 1e8
 
 
 class JackknifePlan:
-    """How one model's clusters are left out. Nothing here depends on the outcome."""
+    """Whether one model's clusters are downdated or refitted."""
 
     def __init__(self, model: Regression, clusters: Grouping) -> None:
-        self.clusters = clusters
-        self.nested = [factor for factor in model.factors if factor.nested_in(clusters)]
-        self.crossed = [factor for factor in model.factors if factor not in self.nested]
-        self.tame = balancing_weights(model.data[:, :-1], model.weights) is None
-        nobs, own = model.data.shape
-        width = own + sum(factor.count for factor in self.crossed)
-        inverting = np.sum(np.minimum(clusters.sizes, width) ** 3.0) + 200 * clusters.count
-        downdates = nobs * width * (3 + 2 * width / _PRODUCT_SPEED) + inverting
+        self.clusters, self.each = clusters, EachUnit(model, clusters)
+        (nobs, own), crossed = model.data.shape, self.each.crossed
         refits = clusters.count * (nobs * own * (2 + 4 * len(model.factors)) + 2e5)
-        too_wide = nobs * width > _MOST_ENTRIES
-        self.refits = bool(self.crossed and (too_wide or refits < downdates))
-        self.cost = float(refits if self.refits else downdates)
-        if self.crossed and self.cost > _MOST_WORK:
+        too_wide = nobs * self.each.width > _MOST_ENTRIES
+        self.refits = bool(crossed and (too_wide or refits < self.each.cost))
+        self.cost = float(refits if self.refits else self.each.cost)
+        if crossed and self.cost > _MOST_WORK:
             raise UnsupportedModelError(
-                f"CRV3 errors would take too long here: {width - own:,} absorbed levels cross the "
-                f"{clusters.count:,} clusters of {clusters.name}, so each cluster needs a refit of "
-                "its own. Use ordinary clustered errors."
+                f"CRV3 errors would take too long here: {self.each.n_dummies:,} absorbed levels "
+                f"cross the {clusters.count:,} clusters of {clusters.name}, so each cluster needs "
+                "a refit of its own. Use ordinary clustered errors."
             )
 
 
@@ -56,33 +47,16 @@ class Jackknife:
 
     def __init__(self, model: Regression, plan: JackknifePlan, dropped: Ints) -> None:
         self._model, self._plan, self._dropped = model, plan, dropped
-        data, self._projection, _ = model.reduce_partly(dropped)
-        clusters, weights = plan.clusters, model.kept_weights(dropped)
-        unsolved = clusters.sums(weights) > 0
-        self._left_out = None
+        reduced = model.reduce_partly(dropped)
+        self._projection = reduced.projection
+        unsolved = plan.clusters.sums(model.kept_weights(dropped)) > 0
+        self._downdates: list[WithoutGroups] = []
         if not plan.refits:
-            self._columns = data @ self._projection.fitted
-            if plan.crossed:
-                self._columns = np.hstack([self._columns, self._crossed_axes(weights)])
-            self._residuals = data @ self._projection.residual
-            roots, padded = np.sqrt(weights), np.zeros((model.nobs + 1, self._columns.shape[1]))
-            np.multiply(self._columns, roots[:, None], out=padded[:-1])
-            residuals = np.append(roots * self._residuals, 0)
-            self._left_out = LeftOut(clusters, padded, residuals, plan.tame)
-            unsolved &= self._left_out.unsolved
+            self._coordinates = plan.each.coordinates(reduced, dropped)
+            self._downdates = list(WithoutGroups.each(self._coordinates))
+        for part in self._downdates:
+            unsolved[part.groups] &= part.unsolved
         self._refitted = {int(at): self._refit(at).projection for at in np.flatnonzero(unsolved)}
-
-    def _crossed_axes(self, weights: Floats) -> Floats:
-        """Orthonormal columns for what the crossed effects add to the nested ones."""
-        plan = self._plan
-        dummies = np.vstack([np.arange(it.count)[:, None] == it.codes for it in plan.crossed]).T
-        sizes = np.concatenate([factor.sums(weights) for factor in plan.crossed])
-        columns = dummies * np.sqrt(ratio(1, sizes))
-        if plan.nested:
-            columns = Absorber(plan.nested, weights).residualize(columns)
-        squares, axes = np.linalg.eigh((columns.T * weights) @ columns)
-        spanned = squares > 1e-10
-        return np.asarray(columns @ (axes[:, spanned] / np.sqrt(squares[spanned])))
 
     def _refit(self, cluster: int | np.integer) -> Reduced:
         rows = np.union1d(self._dropped, np.flatnonzero(self._plan.clusters.codes == cluster))
@@ -90,17 +64,13 @@ class Jackknife:
         with sharing({}):
             return self._model.reduce_partly(rows)
 
-    def _directions(self, contrasts: Floats) -> Floats:
-        directions = contrasts @ self._projection.basis.transform
-        return np.pad(directions, ((0, 0), (0, self._columns.shape[1] - directions.shape[1])))
-
     def moves(self, contrasts: Floats) -> Floats:
         """A line for each contrast: its change without each cluster, or NaN if one is essential."""
         moves = np.zeros((len(contrasts), self._plan.clusters.count))
-        if self._left_out:
-            directions = self._directions(contrasts)
-            moves = directions @ self._left_out.shifts.T
-            moves[~self._left_out.identifies(directions)] = np.nan
+        if self._downdates:
+            directions = self._coordinates.directions(contrasts)
+            for part in self._downdates:
+                moves[:, part.groups] = part.moves(directions)
         estimates = contrasts @ self._projection.coefficients
         for cluster, projection in self._refitted.items():
             moves[:, cluster] = np.nan
@@ -113,17 +83,22 @@ class Jackknife:
         """Σ moves[g] times each row's score in the fit without cluster g, for rows outside g."""
         codes, weights = self._plan.clusters.codes, self._model.weights
         scores: Floats = np.zeros(len(codes))
-        if self._left_out:
-            columns, shifts = self._columns, self._left_out.shifts
-            pulls = moves[:, None] * self._left_out.directions(self._directions(contrast[None])[0])
-            scores = self._residuals * (columns @ pulls.sum(axis=0))
+        if self._downdates:
+            rows = self._coordinates.unweighted_rows
+            columns, residuals = rows[:, :-1], rows[:, -1]
+            (direction,) = self._coordinates.directions(contrast[None])
+            shifts, pulls = np.empty((2, len(moves), len(direction)))
+            for part in self._downdates:
+                shifts[part.groups], pulls[part.groups] = part.shifts, part.pulls(direction)
+            pulls *= moves[:, None]
+            scores = residuals * (columns @ pulls.sum(axis=0))
             if len(shifts) < columns.shape[1]:
                 scores -= row_products(columns, pulls.T, shifts.T)
             else:
                 scores -= np.einsum("ij,ij->i", columns @ (pulls.T @ shifts), columns)
             own_pull = np.einsum("ij,ij->i", columns, pulls.take(codes, axis=0))
             own_shift = np.einsum("ij,ij->i", columns, shifts.take(codes, axis=0))
-            scores = weigh(scores - own_pull * (self._residuals - own_shift), weights)
+            scores = weigh(scores - own_pull * (residuals - own_shift), weights)
         for cluster in self._refitted:
             data, projection, _ = self._refit(cluster)
             block = BlockScores(data, weights, projection, projection.direction(contrast))

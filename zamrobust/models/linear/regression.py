@@ -172,6 +172,14 @@ class Regression(Model):
         return Refit(self._reduce_afresh(weights, start))
 
     @cached_property
+    def tame(self) -> bool:
+        """Whether a direction that a subset gives no weight can be taken for an emptied dummy.
+
+        Beside a value such as 1e20, the rest of its column would look the same.
+        """
+        return balancing_weights(self.data[:, :-1], self.weights) is None
+
+    @cached_property
     def absorbing_work(self) -> float:
         """What solving for the effects adds to a refit and its scores, as in `Estimand.cost`."""
         absorber = self.whole.absorber if self.factors[1:] else None

@@ -8,12 +8,13 @@ from scipy.sparse import csr_array
 from zamrobust.arrays import Bools, Floats, Ints, zeroed
 from zamrobust.errors import DegenerateFitError
 from zamrobust.models.absorb import Absorber
-from zamrobust.models.base import Solution
+from zamrobust.models.base import Changes, Solution
 from zamrobust.models.covariance import Adjustment, require_variance
 from zamrobust.models.degenerate import se_optional
 from zamrobust.models.grouping import Grouping, twins
 from zamrobust.models.level_effects import LevelEffects
 from zamrobust.models.linear.first_stage import first_stage_slope, weakest_first_stage
+from zamrobust.models.linear.left_out.each_unit import EachUnit
 from zamrobust.models.linear.regression import Refit, Regression
 from zamrobust.models.linear.scores import BlockScores, hat_values, weigh
 from zamrobust.models.qr import gather, squared_lengths
@@ -195,6 +196,12 @@ class LinearSolution(Solution):
         weights = np.ones(len(rows)) if model.weights is None else model.weights[rows]
         hats = np.where(weights > 0, hats[picked], 0) * weights
         return hats + self.absorber.leverage(rows, weights) if self.absorber else hats
+
+    def changes_without(self, groups: Grouping | None) -> Changes:
+        each = EachUnit(self.model, groups)
+        if not each.cheap:
+            return super().changes_without(groups)
+        return Changes(each.changes(self._contrast), exact=True)
 
     def twins(self, rows: Ints) -> Bools:
         return twins(self.model.factors, self.dropped, rows)

@@ -1,0 +1,55 @@
+"""The user's own name and labels for a fit's clusters."""
+
+from collections.abc import Iterator
+from copy import copy
+
+import pandas as pd
+
+from zamrobust.models.grouping import Grouping
+from zamrobust.sample import Sample
+
+_FIRST_ROWS = 200
+"""Comparing these few rules out nearly every other column, without a pass over it."""
+
+
+def column_of(clusters: Grouping) -> str | None:
+    """None for statsmodels and linearmodels, which keep only the clusters' codes."""
+    return None if clusters.name == "the cluster variable" else clusters.name.strip("'")
+
+
+def _columns(sample: Sample) -> Iterator[pd.Series]:
+    labels = sample.labels
+    for level in range(labels.nlevels):
+        if labels.names[level] is not None:
+            yield pd.Series(labels.get_level_values(level))
+    if sample.source is not None:
+        yield from (column for _, column in sample.frame().items())
+
+
+def _same_groups(column: pd.Series, clusters: Grouping) -> Grouping | None:
+    try:
+        # Both are coded in the order of first appearance.
+        if (pd.factorize(column.iloc[:_FIRST_ROWS])[0] != clusters.codes[:_FIRST_ROWS]).any():
+            return None
+    except TypeError:  # A column of lists names no groups.
+        return None
+    if column.isna().any():
+        return None
+    groups = Grouping(column, str(column.name))
+    return groups if groups.same_as(clusters) else None
+
+
+def _renamed(clusters: Grouping, name: str) -> Grouping:
+    renamed = copy(clusters)
+    renamed.name = name
+    return renamed
+
+
+def named_as_in(sample: Sample, clusters: Grouping) -> Grouping:
+    """The same groups. Nameless ones take the name and labels of a column that forms them too."""
+    if name := column_of(clusters):
+        return _renamed(clusters, name)
+    matches = [groups for it in _columns(sample) if (groups := _same_groups(it, clusters))]
+    # Of a state's name and its number, prefer the one that the fit was given.
+    matches.sort(key=lambda groups: list(groups.labels) != list(clusters.labels))
+    return matches[0] if matches else _renamed(clusters, "clusters")
