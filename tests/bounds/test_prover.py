@@ -9,7 +9,7 @@ from support.brute_force import EXPERIMENTS, LIMIT, REGRESSIONS, TARGETS, Proble
 
 from zamrobust.bounds import Prover
 from zamrobust.bounds.budget import Allowance
-from zamrobust.bounds.enumeration import sizes
+from zamrobust.bounds.enumeration import screened_sets
 from zamrobust.errors import DegenerateFitError, InputError
 from zamrobust.models.covariance import Adjustment, Convention, Covariance
 from zamrobust.models.grouping import Grouping
@@ -91,8 +91,8 @@ def test_a_tie_is_not_a_flip():
 
 @pytest.mark.parametrize("budget", [1, 30_000, 300_000])
 def test_running_out_of_budget_only_weakens_the_bound(budget, monkeypatch):
-    monkeypatch.setattr(sizes, "ENUMERATION", Allowance(budget, budget))
-    monkeypatch.setattr(sizes, "PARTIAL_ENUMERATION", 0)
+    monkeypatch.setattr(screened_sets, "ENUMERATION", Allowance(budget, budget))
+    monkeypatch.setattr(screened_sets, "PARTIAL_ENUMERATION", 0)
     weaker = 0
     for seed in range(20):
         problem = random_problem(seed, "plain")

@@ -14,7 +14,7 @@ def test_rows_sums_and_cross_products(values):
     matrix = rng.normal(size=(len(values), 3))
     members = [np.flatnonzero(np.array(values) == label) for label in groups.labels]
     assert [list(rows) for rows in groups.members()] == [list(rows) for rows in members]
-    assert np.allclose(groups.adder @ matrix, [matrix[rows].sum(axis=0) for rows in members])
+    assert np.allclose(groups.sums(matrix), [matrix[rows].sum(axis=0) for rows in members])
     assert np.allclose(groups.grams(matrix), [matrix[rows].T @ matrix[rows] for rows in members])
 
     chosen = rng.permutation(groups.count)[: (groups.count + 1) // 2]
@@ -25,6 +25,6 @@ def test_rows_sums_and_cross_products(values):
 
 def test_the_same_partition_under_other_labels():
     groups = Grouping(["a", "b", "a", "c"])
-    assert groups.same_as(Grouping.of_codes(np.array([2, 0, 2, 1])))
+    assert groups.same_as(Grouping([2, 0, 2, 1]))
     assert not groups.same_as(Grouping([0, 1, 1, 2]))
     assert not groups.same_as(Grouping([0, 1, 0, 1]))

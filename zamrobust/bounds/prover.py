@@ -7,7 +7,6 @@ from typing import Any
 
 from zamrobust.bounds.budget import Budget
 from zamrobust.bounds.convex.method import HuberBound, LikelihoodBound
-from zamrobust.bounds.counted import CountedEnumeration
 from zamrobust.bounds.enumeration.sizes import Enumeration
 from zamrobust.bounds.experiments.cell_means import CellMeans
 from zamrobust.bounds.experiments.strata import StratifiedSign
@@ -50,7 +49,7 @@ class Prover:
         # The longer proofs need all rows in memory.
         self._can_certify = not certify and isinstance(estimand.full, Solution)
         budget, shared = Budget(certify, tick), SharedWork(estimand, units)
-        methods = [CountedEnumeration] if estimand.ledger else METHODS
+        methods = [Enumeration] if estimand.ledger else METHODS
         self._methods = [method(estimand, units, limit, budget, targets) for method in methods]
         for method in self._methods:
             method.shared = shared

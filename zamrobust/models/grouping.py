@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
 
 from zamrobust.arrays import Bools, Floats, Ints
 from zamrobust.errors import InputError
@@ -35,29 +34,9 @@ class Grouping(Partition):
         self.labels: pd.Index = labels
         self.count = len(labels)
 
-    @classmethod
-    def of_codes(cls, codes: Ints) -> "Grouping":
-        """Keeps these codes as they are. Each from 0 to the largest must be in use."""
-        grouping = cls(np.arange(codes.max(initial=-1) + 1))
-        grouping.items, grouping.groups = len(codes), codes
-        return grouping
-
     @cached_property
     def position_sums(self) -> Ints:
         return self.sums(np.arange(len(self.codes), dtype=float)).astype(np.intp)
-
-    def select(self, groups: Ints) -> tuple[Ints, "Grouping"]:
-        """The rows of these groups, and their grouping with the codes in this order."""
-        sizes = self.sizes[groups]
-        codes = np.repeat(np.arange(len(groups)), sizes)
-        offsets = self._starts[groups] - (np.cumsum(sizes) - sizes)
-        return self._order[np.arange(len(codes)) + offsets[codes]], Grouping.of_codes(codes)
-
-    @cached_property
-    def adder(self) -> csr_array:
-        """`adder @ matrix` has each group's sum of the matrix's rows."""
-        rows = len(self.codes)
-        return csr_array((np.ones(rows), self._order, np.append(self._starts, rows)))
 
     def sizes_without(self, dropped: Ints) -> Ints:
         return self.sizes - np.bincount(self.codes[dropped], minlength=self.count)

@@ -59,6 +59,13 @@ class Partition:
         chosen[parts] = True
         return np.flatnonzero(chosen[self.codes])
 
+    def select(self, parts: Ints) -> tuple[Ints, "Partition"]:
+        """The items of these parts, and their partition with the parts in this order."""
+        sizes = self.sizes[parts]
+        codes = np.repeat(np.arange(len(parts)), sizes)
+        offsets = self._starts[parts] - (np.cumsum(sizes) - sizes)
+        return self._order[np.arange(len(codes)) + offsets[codes]], Partition(len(codes), codes)
+
     def spread(self, values: NDArray[Any]) -> NDArray[Any]:
         """For each item, the value of its part."""
         return values if self.groups is None else values[self.groups]

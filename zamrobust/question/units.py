@@ -9,6 +9,7 @@ from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints, largest
 from zamrobust.errors import InputError
 from zamrobust.models.base import BaseSolution, RowEffects, ScoreMix, kept_mask
 from zamrobust.models.grouping import Grouping
+from zamrobust.models.partition import Partition
 from zamrobust.question.fitted import Fitted
 
 
@@ -19,7 +20,7 @@ def count_of(share: float, total: int) -> int:
     return int(share * total + 1e-9)
 
 
-class Units:
+class Units(Partition):
     """Units numbered 0 to `count` − 1. Without a `grouping`, each row is one.
 
     The `weightless` rows are no observations, and are never dropped singly. A group of nothing
@@ -29,8 +30,8 @@ class Units:
     def __init__(
         self, nobs: int, grouping: Grouping | None = None, weightless: Ints = NO_ROWS
     ) -> None:
+        super().__init__(nobs, grouping.codes if grouping else None)
         self.grouping, self.weightless = grouping, weightless
-        self.count = nobs if grouping is None else grouping.count
         self._idle = weightless if grouping is None else NO_ROWS
         self.n_observed = grouping.remaining(weightless) if grouping else nobs - len(weightless)
 
@@ -52,24 +53,11 @@ class Units:
 
     def rows(self, units: Ints) -> Ints:
         """The positions of the units' rows."""
-        if self.grouping is None:
-            return units
-        chosen = np.zeros(self.count, dtype=bool)
-        chosen[units] = True
-        return np.flatnonzero(chosen[self.grouping.codes])
+        return self.rows_of(units)
 
     def holding(self, rows: Ints) -> Ints:
         """The units that these rows belong to."""
         return rows if self.grouping is None else np.unique(self.grouping.codes[rows])
-
-    @property
-    def codes(self) -> Ints:
-        """Each row's unit."""
-        return np.arange(self.count) if self.grouping is None else self.grouping.codes
-
-    def sums(self, values: Floats) -> Floats:
-        """Each unit's total of the rows' values."""
-        return values if self.grouping is None else self.grouping.sums(values)
 
     def leading(
         self, solution: BaseSolution, mix: ScoreMix, count: int, chosen: Ints = NO_ROWS

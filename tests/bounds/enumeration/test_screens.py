@@ -12,10 +12,11 @@ import statsmodels.formula.api as smf
 import zamrobust as zr
 from zamrobust.bounds.budget import Budget
 from zamrobust.bounds.enumeration import leave_one_out, screens
+from zamrobust.bounds.enumeration.candidates import subsets
 from zamrobust.bounds.enumeration.downdates import Downdates
 from zamrobust.bounds.enumeration.leave_group_out import LeaveGroupOut
 from zamrobust.bounds.enumeration.leave_one_out import LeaveOneOut
-from zamrobust.bounds.enumeration.sizes import Enumeration, subsets
+from zamrobust.bounds.enumeration.sizes import Enumeration
 from zamrobust.errors import DegenerateFitError
 from zamrobust.models.covariance import Adjustment, Convention, Covariance
 from zamrobust.models.grouping import Grouping

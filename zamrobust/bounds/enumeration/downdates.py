@@ -8,10 +8,15 @@ import numpy as np
 from zamrobust.arrays import Floats, Ints
 from zamrobust.bounds.budget import MOST_STORED, PRODUCT_SPEED
 from zamrobust.bounds.enumeration.screen import Interval, Screen, Update, around, squared_sums
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.covariance import TERM_SIGNS
 from zamrobust.models.linear.left_out.coordinates import dot
 from zamrobust.models.linear.left_out.inverses import Inverses
+from zamrobust.models.partition import Partition
 from zamrobust.question.targets import Target
+
+_WORST_REPORTED_ERROR = 1e-8
+# A sum of squares that shrinks by more than this has lost its digits in the subtraction.
+_LEAST_KEPT = 1e-4
 
 
 @dataclass(frozen=True)
@@ -76,7 +81,7 @@ class Downdates(Screen[Downdate]):
             return np.inf
         products, lines = self._products, 0
         for pieces, nested in self._pieces:
-            count = self._model.nobs if pieces is None else pieces.count
+            count = pieces.count
             if count * products > MOST_STORED:
                 return np.inf
             lines += min(count, units.count * products) if nested else count
@@ -147,42 +152,42 @@ class Downdates(Screen[Downdate]):
         return (columns[:, None] * columns).reshape(-1, self._model.nobs).T
 
     @cached_property
-    def _pieces(self) -> list[tuple[Grouping | None, bool]]:
-        """Each term's clusters cut by the units (None for rows), and whether none was cut."""
-        units = self._units.grouping
-        assert units is not None
-        crossed = [(term, term.crossed(units)) for term in self._model.covariance.terms]
-        return [(pieces, pieces.count == term.count) for term, pieces in crossed] or [(None, True)]
+    def _pieces(self) -> list[tuple[Partition, bool]]:
+        """Each term's clusters cut by the units, and whether none was cut."""
+        cut = [(term, term.pieces(self._units)) for term in self._clusterings]
+        return [(pieces, pieces.count == term.count) for term, pieces in cut]
 
     @cached_property
-    def _moments(self) -> list[tuple[Floats, Ints, Grouping | None]]:
+    def _moments(self) -> list[tuple[Floats, Ints, Partition]]:
         """For each term: the pieces' sums of instrument × regressor, their units and clusters."""
-        units, axes = self._units.grouping, self._axes
-        assert units is not None
-        instruments, equation = (
-            self._axes.columns[axes.instruments],
-            self._axes.columns[axes.equation],
-        )
-        moments: list[tuple[Floats, Ints, Grouping | None]] = []
-        for at, (pieces, nested) in enumerate(self._pieces):
-            owners, clusters = units.codes, None
-            if pieces is None:
-                lines = (instruments[:, None] * equation).reshape(-1, len(owners)).T
-            else:
-                lines = np.hstack([pieces.adder @ (equation * column).T for column in instruments])
-                example = np.empty(pieces.count, dtype=np.intp)
-                example[pieces.codes] = np.arange(len(owners))
-                owners = owners[example]
-                if not nested:
-                    clusters = Grouping.of_codes(self._model.covariance.terms[at].codes[example])
+        units, axes, moments = self._units, self._axes, []
+        instruments, equation = axes.columns[axes.instruments], axes.columns[axes.equation]
+        for term, (pieces, nested) in zip(self._clusterings, self._pieces, strict=True):
+            lines = np.hstack([pieces.sums((equation * column).T) for column in instruments])
+            owners = pieces.pick(units.codes)
             if nested and len(lines) > units.count * lines.shape[1]:
                 # Only the length of each unit's scores matters, and its R factor keeps that.
-                members = Grouping.of_codes(owners).members()
+                members = pieces.within(units).members()
                 factors = [np.linalg.qr(lines[rows], mode="r") for rows in members]
                 lines = np.vstack(factors)
                 owners = np.repeat(np.arange(units.count), [len(factor) for factor in factors])
-            moments.append((lines, owners, clusters))
+            moments.append(
+                (lines, owners, Partition(len(lines)) if nested else pieces.within(term))
+            )
         return moments
+
+    def fits(self, sets: Ints) -> Floats:
+        """For each set, the estimate, variance and degrees of freedom; NaN if too inexact."""
+        with np.errstate(all="ignore"):
+            update = self._update(sets)
+            terms = [low for low, _ in self._variance(update, np.zeros(sets.shape[1]))]
+            dof, *factors = self._corrections.of(sets, float)
+            variance = sum(s * f * it for f, it, s in zip(factors, terms, TERM_SIGNS, strict=False))
+            exact = self._axes.precision * update.growth**2 < _WORST_REPORTED_ERROR
+            exact &= update.squares > _LEAST_KEPT * self._squares
+            exact &= variance > _LEAST_KEPT * self._full.variance
+        fits = np.array([self._full.estimate + update.shift, variance, dof])
+        return np.where(exact, fits, np.nan).T
 
 
 def _lagged_squares(scores: Floats, lag_weights: Floats, slack: Floats) -> Interval:

@@ -112,7 +112,7 @@ class LeaveGroupOut(Downdates):
             slopes = np.zeros((term.count, len(self._slopes(slice(1)))))
             for rows in blocks:
                 present = Grouping(term.codes[rows])
-                slopes[present.labels] += present.adder @ self._slopes(rows).T
+                slopes[present.labels] += present.sums(self._slopes(rows).T)
             longest = min(float(term.sums(hats).max()), 1.0) ** 0.5
             terms.append(_GroupTerm(term.codes, slopes, slopes.T @ slopes, longest))
         return terms

@@ -16,6 +16,7 @@ from zamrobust.models.linear.left_out.without_rows import (
     WithoutRows,
     level_shares,
 )
+from zamrobust.models.partition import Partition
 
 # In larger samples, updating every score costs about as much as a refit.
 _MOST_ROWS_TO_UPDATE = 20_000
@@ -36,7 +37,7 @@ class RowUpdate(Update):
 class _Term(NamedTuple):
     """One term of the sandwich in the full sample."""
 
-    codes: Ints | None
+    clusters: Partition
     sums: Floats
     squares: float
     longest_loading: float
@@ -111,7 +112,7 @@ class LeaveOneOut(Screen[RowUpdate]):
 
         intervals = []
         for term in self._terms:
-            before = term.sums[rows if term.codes is None else term.codes[rows]]
+            before = term.sums[rows if term.clusters.groups is None else term.clusters.groups[rows]]
             squares = term.squares + own * (own - 2 * before)
             moves = largest * update.residual_move * update.loading_move
             moves += term.longest_loading * update.residual_move
@@ -163,8 +164,7 @@ class LeaveOneOut(Screen[RowUpdate]):
         parts = (scale * loadings * residuals, (scale * loadings) ** 2, (scale * residuals) ** 2)
         terms = []
         for term in self._clusterings:
-            sums, loading, residual = (part if term is None else term.sums(part) for part in parts)
-            codes = None if term is None else term.codes
+            sums, loading, residual = map(term.sums, parts)
             longest = float(loading.max()) ** 0.5, float(residual.max()) ** 0.5
-            terms.append(_Term(codes, sums, float(sums @ sums), *longest))
+            terms.append(_Term(term, sums, float(sums @ sums), *longest))
         return terms

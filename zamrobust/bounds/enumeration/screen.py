@@ -11,9 +11,9 @@ import numpy as np
 from zamrobust.arrays import Floats, Ints
 from zamrobust.bounds.enumeration.axes import Axes
 from zamrobust.bounds.enumeration.corrections import Corrections
-from zamrobust.models.grouping import Grouping
 from zamrobust.models.linear.left_out.coordinates import dot
 from zamrobust.models.linear.model import LinearEstimand
+from zamrobust.models.partition import Partition
 from zamrobust.question.targets import IntervalTarget, LoseSignificance, Target
 from zamrobust.question.units import Units
 
@@ -122,8 +122,8 @@ class Screen(ABC, Generic[U]):
         return Corrections(self._model, self._units, factors[0] if factors else None)
 
     @property
-    def _clusterings(self) -> tuple[Grouping | None, ...]:
-        return self._model.covariance.terms or (None,)
+    def _clusterings(self) -> tuple[Partition, ...]:
+        return self._model.covariance.terms or (Partition(self._model.nobs),)
 
     def _variance_stages(self) -> list[Callable[[U, Floats], list[Interval]]]:
         """Ever tighter bounds on the variance's terms, each for the sets that the last left."""
@@ -176,7 +176,7 @@ def around(squares: Floats, slack: Floats) -> Interval:
     return np.maximum(length - slack, 0) ** 2, (length + slack) ** 2
 
 
-def squared_sums(scores: Floats, clusters: Grouping | None) -> Floats:
-    """For each column, the sum of the clusters' squared totals. None makes each row a cluster."""
-    sums = scores if clusters is None else clusters.adder @ scores
+def squared_sums(scores: Floats, clusters: Partition) -> Floats:
+    """For each column, the sum of the clusters' squared totals."""
+    sums = clusters.sums(scores)
     return dot(sums, sums)

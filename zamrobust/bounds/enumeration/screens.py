@@ -31,7 +31,7 @@ class Screens:
         if single not in self._built:
             rows = single and self._units.grouping is None
             kind = LeaveGroupOut if single else Downdates
-            self._built[single] = self._single(budget) if rows else self._general(kind, budget)
+            self._built[single] = self._single(budget) if rows else self.of_kind(kind, budget)
         return self._built[single]
 
     @property
@@ -49,7 +49,8 @@ class Screens:
         axes = self._axes(self._factors[0] if self._factors else None, budget)
         return LeaveOneOut(self._estimand, self._units, axes) if axes else None
 
-    def _general(self, kind: type[Downdates], budget: float) -> Screen[Any] | None:
+    def of_kind(self, kind: type[Downdates], budget: float) -> Downdates | None:
+        """A new screen that works from the units' Gram matrices."""
         model, groups = self._estimand.model, self._units.grouping
         axes = None
         # With a dummy for each unit, every set would be singular; absorbed, none is.
