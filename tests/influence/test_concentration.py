@@ -220,3 +220,9 @@ def test_a_function_is_never_called():
     assert_shares(found["state"], shares_by_hand(df, least_squares("y ~ x + c"), "state"))
     with pytest.raises(UnsupportedModelError, match="max_refits"):
         concentration(zr.from_function(analysis, panel(40, 5), max_refits=100))
+
+
+def test_a_dask_frame_is_refused_with_the_reason():
+    frame = pytest.importorskip("dask.dataframe").from_pandas(panel(), npartitions=2)
+    with pytest.raises(UnsupportedModelError, match="Dask frame"):
+        concentration(zr.ols("y ~ x + c", frame))

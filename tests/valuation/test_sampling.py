@@ -70,7 +70,7 @@ def test_shapley_values_of_groups_for_the_loss_match_enumeration():
 
 @pytest.mark.parametrize("kind", ["ols", "wls", "iv", "over-identified"])
 def test_updates_in_pieces_walk_the_same_path_as_the_hosts_refits(kind, monkeypatch):
-    monkeypatch.setattr(coordinates, "_ENTRIES_AT_ONCE", 100)
+    monkeypatch.setattr(coordinates, "ENTRIES_AT_ONCE", 100)
     frame, rng, expected = sample(20), np.random.default_rng(0), np.zeros(20)
     for order in (rng.permutation(20), rng.permutation(20)):
         path = [FITS[kind](frame.iloc[order[:size]]).params["d"] for size in range(8, 21)]
@@ -82,7 +82,7 @@ def test_updates_in_pieces_walk_the_same_path_as_the_hosts_refits(kind, monkeypa
 @pytest.mark.parametrize("name", ["x", "rare"])
 @pytest.mark.parametrize("cells", [60, 10_000])
 def test_rare_dummies_and_a_wild_value_walk_the_same_path_as_refits(name, cells, monkeypatch):
-    monkeypatch.setattr(coordinates, "_ENTRIES_AT_ONCE", cells)
+    monkeypatch.setattr(coordinates, "ENTRIES_AT_ONCE", cells)
     frame = sample(30).assign(rare=np.eye(30)[0], other=np.eye(30)[1] + np.eye(30)[2])
     frame.loc[frame.index[5], "z"] = 1e8
     rng, expected = np.random.default_rng(0), np.zeros(30)
@@ -142,7 +142,7 @@ def test_truncation_saves_fits_and_keeps_efficiency_within_its_tolerance(monkeyp
     whole, cut = (valuation.shapley(fit, "d", permutations=30, tolerance=t) for t in (0, 0.03))
     assert cut.n_fits < 0.6 * whole.n_fits
     assert 0 < abs(cut.values.sum() + fit.params["d"]) < 0.03
-    monkeypatch.setattr(coordinates, "_ENTRIES_AT_ONCE", 18)
+    monkeypatch.setattr(coordinates, "ENTRIES_AT_ONCE", 18)
     in_pieces = valuation.shapley(fit, "d", permutations=30, tolerance=0.03)
     np.testing.assert_allclose(in_pieces.values, cut.values, atol=1e-12)
 

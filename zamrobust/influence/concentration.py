@@ -15,7 +15,7 @@ from zamrobust.arrays import Floats, Ints, largest
 from zamrobust.errors import DegenerateFitError, NotEstimableError, UnsupportedModelError
 from zamrobust.hosts.cluster_names import named_as_in
 from zamrobust.influence.groups import effective_clusters, partial_leverage
-from zamrobust.models.base import Changes, Estimand
+from zamrobust.models.base import Changes, Estimand, Solution
 from zamrobust.models.grouping import Grouping
 from zamrobust.models.wald import WaldEstimand
 from zamrobust.question.base import Question
@@ -82,25 +82,22 @@ class _Refits:
 
 
 class _Spread:
-    """One estimand over one kind of unit."""
+    """One kind of unit. The shares are the `carrier`'s, and the last refit is the `estimand`'s."""
 
-    def __init__(self, estimand: Estimand, units: Units) -> None:
+    def __init__(self, estimand: Estimand, carrier: Estimand, units: Units) -> None:
         self._units, self._refits = units, _Refits(estimand, units)
-        self._estimand, self._own_refits = estimand, self._refits
-        if isinstance(estimand, WaldEstimand):
-            # A test rests on the combination of its restrictions that has the largest t statistic.
-            self._estimand = estimand.contrasts.estimand(estimand.full.weights)
-            self._own_refits = _Refits(self._estimand, units)
+        self._carrier = carrier
+        self._carrier_refits = self._refits if carrier is estimand else _Refits(carrier, units)
 
     @cached_property
     def _leverage(self) -> Floats:
-        return self._units.sums(partial_leverage(self._estimand))
+        return self._units.sums(partial_leverage(self._carrier))
 
     def _change_without(self, unit: int) -> float:
-        return self._own_refits.without(unit) - self._estimand.full.estimate
+        return self._carrier_refits.without(unit) - self._carrier.full.estimate
 
     def _from_scores(self) -> Changes:
-        full, groups = self._estimand.full.per_row(), self._units.grouping
+        full, groups = self._carrier.full.per_row(), self._units.grouping
         changes, exact = full.changes_without(groups)
         # A score cannot show that the estimate is lost without a unit, as with one treated state.
         doubtful = np.isnan(changes) if exact else np.isnan(changes) | (self._leverage > 0.5)
@@ -115,7 +112,7 @@ class _Spread:
 
     def _from_calls_made(self) -> Changes:
         """The user's function is never called for this."""
-        ledger, units = self._estimand.ledger, self._units
+        ledger, units = self._carrier.ledger, self._units
         assert ledger
         if not ledger.unknown(map(units.rows, np.arange(units.count)[:, None])):
             changes = np.array([self._change_without(unit) for unit in range(units.count)])
@@ -129,7 +126,7 @@ class _Spread:
     def describe(
         self, name: str, labels: Callable[[Ints], pd.Index], clustered: bool
     ) -> Concentration:
-        changes, exact = self._from_calls_made() if self._estimand.ledger else self._from_scores()
+        changes, exact = self._from_calls_made() if self._carrier.ledger else self._from_scores()
         shares = _shares_of_squares(changes)
         top = largest(shares, _MOST_LEADERS)
         top = top[: max(np.count_nonzero(shares[top] >= _LEAST_LEADING_SHARE), 1)]
@@ -168,7 +165,15 @@ def concentrations(question: Question) -> dict[str, Concentration]:
     row of a Dask frame.
     """
     estimand, unit = question.estimand, question.units.grouping
-    estimand.full.per_row()
+    carrier = estimand
+    if isinstance(estimand, WaldEstimand):
+        # A test rests on the combination of its restrictions that has the largest t statistic.
+        carrier = estimand.contrasts.estimand(estimand.full.weights)
+    if not isinstance(carrier.full, Solution):
+        raise UnsupportedModelError(
+            "The concentration is not computed on a Dask frame, as it needs every row's score. If "
+            "the data fit in memory, fit df.compute() instead."
+        )
     # A function's rows are left out one by one only if they are the audit's units.
     kinds: list[Grouping | None] = [] if estimand.ledger and unit else [None]
     kinds += [unit] if unit else []
@@ -183,6 +188,6 @@ def concentrations(question: Question) -> dict[str, Concentration]:
         name = f"{name} ({len(found) + 1})" if name in found else name
         labels = (groups or question.sample).labels
         clustered = groups is not None and any(map(groups.same_as, estimand.clusterings))
-        spread = _Spread(estimand, Units(estimand.nobs, groups, question.units.weightless))
+        spread = _Spread(estimand, carrier, Units(estimand.nobs, groups, question.units.weightless))
         found[name] = spread.describe(name, labels.take, clustered)
     return found

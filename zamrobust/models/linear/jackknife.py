@@ -14,7 +14,7 @@ from zamrobust.errors import DegenerateFitError, NotEstimableError, UnsupportedM
 from zamrobust.models.covariance import TERM_SIGNS, require_variance
 from zamrobust.models.grouping import Grouping
 from zamrobust.models.linear.left_out.each_unit import EachUnit
-from zamrobust.models.linear.left_out.without_groups import WithoutGroups
+from zamrobust.models.linear.left_out.without_groups import WithoutGroups, without_groups
 from zamrobust.models.linear.regression import Reduced, Regression
 from zamrobust.models.linear.scores import BlockScores, weigh
 from zamrobust.models.linear.solution import LinearSolution
@@ -53,7 +53,7 @@ class Jackknife:
         self._downdates: list[WithoutGroups] = []
         if not plan.refits:
             self._coordinates = plan.each.coordinates(reduced, dropped)
-            self._downdates = list(WithoutGroups.each(self._coordinates))
+            self._downdates = list(without_groups(self._coordinates, self._coordinates.blocks()))
         for part in self._downdates:
             unsolved[part.groups] &= part.unsolved
         self._refitted = {int(at): self._refit(at).projection for at in np.flatnonzero(unsolved)}
@@ -89,7 +89,8 @@ class Jackknife:
             (direction,) = self._coordinates.directions(contrast[None])
             shifts, pulls = np.empty((2, len(moves), len(direction)))
             for part in self._downdates:
-                shifts[part.groups], pulls[part.groups] = part.shifts, part.pulls(direction)
+                shifts[part.groups] = part.shifts
+                pulls[part.groups] = np.where(part.unsolved[:, None], 0, part.pulls(direction))
             pulls *= moves[:, None]
             scores = residuals * (columns @ pulls.sum(axis=0))
             if len(shifts) < columns.shape[1]:

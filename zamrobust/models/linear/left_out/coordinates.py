@@ -18,7 +18,7 @@ from zamrobust.models.grouping import Grouping
 from zamrobust.models.linear.left_out.inverses import Inverses
 from zamrobust.models.linear.regression import Reduced, Regression
 
-_ENTRIES_AT_ONCE = 2**18
+ENTRIES_AT_ONCE = 2**18
 _LEAST_SPANNED = 1e-10
 """Below this share of its squares, a combination of dummies is redundant."""
 
@@ -107,9 +107,11 @@ class Coordinates:
         """The columns before weighting, one row to a line."""
         return np.asarray(self._data @ self.recipes)
 
-    def weighted_rows(self) -> Floats:
+    def blocks(self) -> Iterator[tuple[Ints, Floats]]:
+        """Some groups at a time, and their weighted rows, padded with zeros."""
+        assert self.groups is not None
         rows = self.unweighted_rows
-        return rows if self._roots is None else rows * self._roots[:, None]
+        return self.groups.blocks(rows if self._roots is None else rows * self._roots[:, None])
 
     @cached_property
     def whole(self) -> Floats:
@@ -160,7 +162,7 @@ class Coordinates:
 
     def batches(self, units: Ints) -> Iterator[Floats]:
         """The Gram matrices of these units, in pieces of bounded size."""
-        step = max(_ENTRIES_AT_ONCE // self.width**2, 1)
+        step = max(ENTRIES_AT_ONCE // self.width**2, 1)
         for at in range(0, len(units), step):
             part = units[at : at + step]
             yield self.unit_grams.take(part, axis=-1) if self.groups else self.grams(part)

@@ -8,7 +8,7 @@ from zamrobust.arrays import NO_ROWS, Floats, Ints, row_blocks
 from zamrobust.models.base import LEAST_SHARE
 from zamrobust.models.grouping import Grouping
 from zamrobust.models.linear.left_out.coordinates import Coordinates
-from zamrobust.models.linear.left_out.without_groups import WithoutGroups
+from zamrobust.models.linear.left_out.without_groups import without_groups
 from zamrobust.models.linear.left_out.without_rows import (
     WithoutInstrumentedRows,
     WithoutRows,
@@ -73,7 +73,7 @@ class EachUnit:
             for rows in row_blocks(self.model.data):
                 yield rows, self._row_moves(coordinates, rows, directions)
             return
-        for part in WithoutGroups.each(coordinates):
+        for part in without_groups(coordinates, coordinates.blocks()):
             yield part.groups, part.solved(directions)
 
     def _row_moves(self, coordinates: Coordinates, rows: slice, directions: Floats) -> Floats:
@@ -87,7 +87,8 @@ class EachUnit:
             # A row with a dummy of its own is solved as a group of one.
             stretch = np.sqrt(1 / (1 - level_shares(coordinates, rows.start + singular)))
             blocks = (coordinates.at(rows.start + singular) * stretch).T[:, None]
-            moves[:, singular] = WithoutGroups(coordinates, singular, blocks).solved(directions)
+            (part,) = without_groups(coordinates, [(singular, blocks)])
+            moves[:, singular] = part.solved(directions)
         return moves
 
     def changes(self, contrast: Floats) -> Floats:

@@ -5,13 +5,14 @@ coefficients move by −(I − A_g′A_g)⁺A_g′e_g. A group with fewer rows t
 I − A_g A_g′ instead.
 """
 
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from zamrobust.arrays import Bools, Floats, Ints
 from zamrobust.models.base import NO_SHARE
-from zamrobust.models.linear.left_out.coordinates import Coordinates
+from zamrobust.models.linear.left_out.coordinates import ENTRIES_AT_ONCE, Coordinates
 from zamrobust.models.linear.left_out.inverses import PseudoInverses
 
 
@@ -19,39 +20,29 @@ def _times(matrices: Floats, vectors: Floats) -> Floats:
     return np.asarray((matrices @ vectors[..., None])[..., 0])
 
 
-class WithoutGroups:
-    """`blocks` holds each group's weighted rows. The first axis of each array runs over groups."""
+class WithoutGroups(ABC):
+    """The first axis of each array runs over the `groups`.
 
-    def __init__(self, coordinates: Coordinates, groups: Ints, blocks: Floats) -> None:
-        self.groups = groups
-        self._regressors: Floats | None = None
-        if coordinates.is_iv or blocks.shape[1] >= coordinates.n_instruments:
-            kept = coordinates.whole - blocks.transpose(0, 2, 1) @ blocks
-            fits = coordinates.solve(kept.T, PseudoInverses)
-            inverses, shifts = fits.inverses, fits.change.T
-            owners, lost = inverses[-1].lost
-        else:
-            self._regressors = rows = blocks[..., :-1]
-            columns = rows.transpose(0, 2, 1)
-            inverses = [PseudoInverses((np.eye(rows.shape[1]) - rows @ columns).T)]
-            shifts = -_times(columns, inverses[0].times(blocks[..., -1].T).T)
-            owners, lost = inverses[0].lost
-            lost = _times(columns[owners], lost)
-        self._inverses = inverses[-1]
+    `lost` has the unit directions in which only one group varies, after the places of those groups.
+    """
+
+    def __init__(
+        self,
+        coordinates: Coordinates,
+        groups: Ints,
+        shifts: Floats,
+        inverses: list[PseudoInverses],
+        lost: tuple[Ints, Floats],
+    ) -> None:
+        self.groups, self._inverses = groups, inverses[-1]
         self.unsolved: Bools = np.any([it.singular for it in inverses], axis=0)
         """The groups that need a refit. Their shifts are zero."""
         if self.unsolved.any() and coordinates.model.tame:
             self.unsolved = np.any([it.doubtful for it in inverses], axis=0)
         self.shifts = np.where(self.unsolved[:, None], 0, shifts)
         """The change in the coefficients, in the orthonormal coordinates."""
-        self._lost = owners[~self.unsolved[owners]], lost[~self.unsolved[owners]]
-
-    @classmethod
-    def each(cls, coordinates: Coordinates) -> Iterator["WithoutGroups"]:
-        """All the groups, a few at a time."""
-        assert coordinates.groups is not None
-        blocks = coordinates.groups.blocks(coordinates.weighted_rows())
-        return (cls(coordinates, groups, block) for groups, block in blocks)
+        solved = ~self.unsolved[lost[0]]
+        self._lost = lost[0][solved], lost[1][solved]
 
     def moves(self, directions: Floats) -> Floats:
         """A line for each direction: its change without each group, or NaN if it is then lost."""
@@ -65,12 +56,52 @@ class WithoutGroups:
         """The same, with NaN for the groups that need a refit too."""
         return np.where(self.unsolved, np.nan, self.moves(directions))
 
+    @abstractmethod
     def pulls(self, direction: Floats) -> Floats:
         """(I − A_g′A_g)⁺ times the direction: a row's pull without each group is A times this."""
-        rows = self._regressors
-        if rows is None:
-            pulls = self._inverses.matrices.T @ direction
-        else:
-            own = self._inverses.times((rows @ direction).T).T
-            pulls = direction + _times(rows.transpose(0, 2, 1), own)
-        return np.where(self.unsolved[:, None], 0, pulls)
+
+
+class _ByColumns(WithoutGroups):
+    def __init__(self, coordinates: Coordinates, groups: Ints, grams: Floats) -> None:
+        fits = coordinates.solve((coordinates.whole - grams).T, PseudoInverses)
+        super().__init__(coordinates, groups, fits.change.T, fits.inverses, fits.inverses[-1].lost)
+
+    def pulls(self, direction: Floats) -> Floats:
+        return np.asarray(self._inverses.matrices.T @ direction)
+
+
+class _ByRows(WithoutGroups):
+    def __init__(self, coordinates: Coordinates, groups: Ints, blocks: Floats) -> None:
+        self._rows, self._columns = blocks[..., :-1], blocks[..., :-1].transpose(0, 2, 1)
+        inverses = PseudoInverses((np.eye(blocks.shape[1]) - self._rows @ self._columns).T)
+        shifts = -_times(self._columns, inverses.times(blocks[..., -1].T).T)
+        owners, lost = inverses.lost
+        lost = _times(self._columns[owners], lost)
+        super().__init__(coordinates, groups, shifts, [inverses], (owners, lost))
+
+    def pulls(self, direction: Floats) -> Floats:
+        own = self._inverses.times((self._rows @ direction).T).T
+        return direction + _times(self._columns, own)
+
+
+def without_groups(
+    coordinates: Coordinates, blocks: Iterable[tuple[Ints, Floats]]
+) -> Iterator[WithoutGroups]:
+    """`blocks` gives some groups at a time with their weighted rows, as `Partition.blocks` does."""
+    waiting: list[tuple[Ints, Floats]] = []
+
+    def solve_waiting() -> WithoutGroups:
+        groups, grams = map(np.concatenate, zip(*waiting, strict=True))
+        waiting.clear()
+        return _ByColumns(coordinates, groups, grams)
+
+    for groups, rows in blocks:
+        if not coordinates.is_iv and rows.shape[1] < coordinates.n_instruments:
+            yield _ByRows(coordinates, groups, rows)
+            continue
+        # A block may hold one large group, and inverting for it alone would be mostly overhead.
+        waiting.append((groups, rows.transpose(0, 2, 1) @ rows))
+        if sum(grams.size for _, grams in waiting) > ENTRIES_AT_ONCE:
+            yield solve_waiting()
+    if waiting:
+        yield solve_waiting()
