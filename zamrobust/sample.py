@@ -165,6 +165,8 @@ class Sample:
     def groups(self, given: Any, role: str) -> pd.Series:
         """A column whose values name groups of rows."""
         column = self.column(given, role)
+        if np.ndim(given) and self._is_misnamed(column):
+            column = column.rename(f"{column.name} (recoded)")
         if column.dtype.kind == "f" and np.isinf(column.to_numpy(float, na_value=0)).any():
             raise InputError(f"{role} ({column.name}) has infinite values.")
         if column.dtype == object and infer_dtype(column) in ("mixed", "mixed-integer"):
@@ -175,6 +177,16 @@ class Sample:
                     "number and as text, which would be two groups. Convert it to one type."
                 )
         return column
+
+    def _is_misnamed(self, values: pd.Series) -> bool:
+        """Whether they have a column's name but other values, as `df.firm + 1` does."""
+        columns = [] if self.source is None else list(self.source.columns)
+        if [*columns, *self.labels.names].count(values.name) == 0 or columns.count(values.name) > 1:
+            return False
+        (codes, levels), (own_codes, own_levels) = (
+            pd.factorize(it) for it in (values, self._named(values.name, ""))
+        )
+        return not (np.array_equal(codes, own_codes) and list(levels) == list(own_levels))
 
     def _named(self, name: Any, role: str) -> pd.Series:
         columns = [] if self.source is None else list(self.source.columns)
