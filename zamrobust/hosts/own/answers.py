@@ -11,6 +11,7 @@ from zamrobust.errors import InputError, NotConvergedError, UnsupportedModelErro
 from zamrobust.hosts.coefficients import Coefficients
 from zamrobust.models.base import critical_value
 from zamrobust.models.ledger import Answer
+from zamrobust.models.qr import find_basis, triangle
 
 _EXPECTED = (
     "The function must return (estimate, se), (estimate, se, dof), or results with params and bse"
@@ -39,7 +40,7 @@ class Returned:
     """The named estimates in one return value, with their standard errors."""
 
     def __init__(self, value: Any) -> None:
-        self._results, self._dof = None, np.inf
+        self.library_results, self._dof = None, np.inf
         if isinstance(value, tuple | list | np.ndarray) and np.iterable(value):
             if len(value) not in (2, 3):
                 raise InputError(f"{_EXPECTED}, not {len(value):,} values.")
@@ -49,7 +50,7 @@ class Returned:
             if not self._dof >= 1:
                 raise InputError(f"{_EXPECTED}. Its dof must be at least 1, not {self._dof:g}.")
         else:
-            self._results = value
+            self.library_results = value
             params, errors = _part(value, "params", "coef"), _part(value, "bse", "std_errors", "se")
             if params is None or errors is None:
                 raise InputError(f"{_EXPECTED}, not {type(value).__name__}.")
@@ -67,8 +68,8 @@ class Returned:
 
     def results(self) -> Any:
         """The function's own results, or its bare numbers under statsmodels' names."""
-        if self._results is not None:
-            return self._results
+        if self.library_results is not None:
+            return self.library_results
         unknown = np.full((len(self.params),) * 2, np.nan)
         np.fill_diagonal(unknown, np.square(self.errors))
         return Coefficients(self.names, self.params, unknown, self._dof)
@@ -82,7 +83,7 @@ class Returned:
     def _names(self, params: Any) -> list[str]:
         if isinstance(params, pd.Series | pd.DataFrame) and len(params) == len(self.params):
             return [str(name) for name in params.index]
-        names = getattr(getattr(self._results, "model", None), "exog_names", None) or ()
+        names = getattr(getattr(self.library_results, "model", None), "exog_names", None) or ()
         if len(names) == len(self.params):
             return list(map(str, names))
         count = len(self.params)
@@ -90,7 +91,7 @@ class Returned:
 
     def _dof_at(self, at: int) -> float:
         """Libraries differ in where they keep it, but each shows it in its 95% interval."""
-        ends = _part(self._results, "conf_int", "confint")
+        ends = _part(self.library_results, "conf_int", "confint")
         if ends is None or np.shape(ends) != (len(self.params), 2):
             return self._dof
         low, high = (np.array(ends, dtype=float)[at] - self.params[at]) / self.errors[at]
@@ -109,13 +110,25 @@ class Returned:
     def _variance(self, places: list[int], weights: Floats) -> float:
         if len(places) == 1:
             return float(np.square(weights[0] * self.errors[places[0]]))
-        cov = _part(self._results, "cov_params", "cov", "_vcov")
+        cov = _part(self.library_results, "cov_params", "cov", "_vcov")
         if np.shape(cov) != (len(self.params),) * 2:
             raise InputError(
                 "A contrast needs the covariance, and the function's answer has no cov_params(). "
                 "Compute the contrast in the function, and return it with its standard error."
             )
         return float(weights @ np.array(cov, dtype=float)[np.ix_(places, places)] @ weights)
+
+    def _is_undetermined(self, places: list[int], weights: Floats) -> bool:
+        """statsmodels gives numbers for collinear columns too, as beside an empty level."""
+        results = self.library_results
+        design = getattr(getattr(results, "model", None), "exog", None)
+        if not isinstance(design, np.ndarray) or design.shape[1:] != self.params.shape:
+            return False
+        if getattr(results, "df_resid", None) == len(design) - len(self.params):
+            return False
+        contrast = np.zeros(len(self.params))
+        contrast[places] = weights
+        return not find_basis(triangle(design.astype(float))).determines(contrast)
 
     def answer(self, terms: dict[str, float]) -> Answer:
         """The weighted sum of these estimates. Others may come and go between refits."""
@@ -126,6 +139,8 @@ class Returned:
         estimate = float(weights @ self.params[places])
         if not np.isfinite(estimate):
             return Answer(failure=f"the estimate is {estimate}")
+        if self._is_undetermined(places, weights):
+            return Answer(failure="its regressor is constant, or collinear with others")
         variance = self._variance(places, weights)
         if not (0 < variance < np.inf and (self.errors[places] > 0).all()):
             return Answer(estimate)

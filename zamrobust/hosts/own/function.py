@@ -15,6 +15,7 @@ from zamrobust.errors import DegenerateFitError, InputError, ReproductionError
 from zamrobust.hosts.base import Host
 from zamrobust.hosts.own.answers import Returned
 from zamrobust.hosts.own.descriptors import describe_rows, far_rows
+from zamrobust.hosts.own.reference_levels import Siblings
 from zamrobust.models.base import Estimand, Model, kept_mask
 from zamrobust.models.function.estimand import FunctionEstimand
 from zamrobust.models.function.ranking import Ranking
@@ -49,12 +50,17 @@ class Pipeline:
         scores = {name: values[keep] for name, values in self.scores.items()}
         return replace(self, data=_take(self.data, keep), scores=scores)
 
-    def answer(self, terms: dict[str, float], dropped: Ints) -> Answer:
+    def answer(self, terms: dict[str, float], siblings: Siblings, dropped: Ints) -> Answer:
         try:
             # The full sample has shown its warnings. Thousands of refits would repeat them.
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                return Returned(self.run(kept_mask(len(self.data), dropped))).answer(terms)
+                keep = kept_mask(len(self.data), dropped)
+                returned = Returned(self.run(keep))
+                kept = partial(_take, self.data, keep)
+                if name := siblings.displaced(returned.names, returned.library_results, kept):
+                    return Answer(failure=f"{name!r} is gone, and may now be the reference level")
+                return returned.answer(terms)
         except Exception as error:
             message = " ".join(f"{type(error).__name__}: {error}".split())
             return Answer(failure=message[:_LONGEST_MESSAGE].rstrip(".: "))
@@ -83,7 +89,8 @@ class FunctionModel(Model):
     def estimand(self, contrast: Floats) -> FunctionEstimand:
         pipeline = self._pipeline
         terms = {self._names[at]: float(contrast[at]) for at in np.flatnonzero(contrast)}
-        call, full = partial(pipeline.answer, terms), self._full.answer(terms)
+        siblings = Siblings(terms, self._names, self._full.library_results, self._frame)
+        call, full = partial(pipeline.answer, terms, siblings), self._full.answer(terms)
         ledger = Ledger(call, full, pipeline.max_refits, pipeline.n_jobs)
         units = self.grouping or Grouping(np.arange(self.nobs))
         columns = partial(describe_rows, self._frame)

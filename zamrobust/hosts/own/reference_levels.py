@@ -1,0 +1,92 @@
+"""Notices a refit in which a coefficient has kept its name, and is measured from another level.
+
+When the reference level loses its last row, a formula takes the next one in its place. That level's
+coefficient then goes missing, although it still has rows.
+"""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from zamrobust.formula.names import factors_of
+from zamrobust.formula.rebuilding import is_level
+
+_INTERCEPTS = ("Intercept", "const", "(Intercept)")
+_POLYNOMIAL = r"(\.Linear|\.Quadratic|\.Cubic|\^\d+)(?=:|$)"
+_COLUMN = r"""(?:C\(|i\()?(?:Q\(['"](.+?)['"]\)|([^(),]+))(?:,.*)?\)?"""
+
+Cell = dict[str, str]
+"""A level of each of some columns."""
+
+
+def _factors(name: str, frame: pd.DataFrame) -> dict[str, str | None]:
+    """The factors in a coefficient's name, with their levels as patsy, fixest and pandas write."""
+    if name in _INTERCEPTS:
+        return {}
+    dummy_of = (it for it in frame.columns if name.startswith(f"{it}_") and name not in frame)
+    if column := max(map(str, dummy_of), key=len, default=None):
+        return {column: name[len(column) + 1 :]}
+    name = re.sub(r"::([^:]*)", r"[\1]", re.sub(rf"(?<=\)){_POLYNOMIAL}", r"[\1]", name))
+    return {code: suffix[1:-1].removeprefix("T.") or None for code, suffix in factors_of(name)}
+
+
+def _cell(factors: dict[str, str | None]) -> Cell:
+    columns = {code: re.fullmatch(_COLUMN, code) for code in factors}
+    return {
+        (found[1] or found[2] if (found := columns[code]) else code): level
+        for code, level in factors.items()
+        if level is not None
+    }
+
+
+def _has_rows(cell: Cell, frames: Sequence[Any]) -> bool | None:
+    """In the first of the frames that has the cell's columns; None if none has."""
+    for frame in frames:
+        if frame is not None and all(name in frame for name in cell):
+            inside = np.ones(len(frame), dtype=bool)
+            for name, level in cell.items():
+                codes, values = pd.factorize(np.asarray(frame[name]))
+                inside &= np.array([*(is_level(it, level) for it in values), False])[codes]
+            return bool(inside.any())
+    return None
+
+
+def _fitted_frame(results: Any) -> pd.DataFrame | None:
+    """The frame that statsmodels or pyfixest was given, with any columns that were added to it."""
+    data = getattr(getattr(results, "model", None), "data", None)
+    frame = getattr(results, "_data", getattr(data, "frame", None))
+    return frame if isinstance(frame, pd.DataFrame) else None
+
+
+class Siblings:
+    """The coefficients of other levels that share a reference with the audited ones."""
+
+    def __init__(
+        self, audited: Collection[str], names: Sequence[str], results: Any, frame: pd.DataFrame
+    ) -> None:
+        own, frames = (
+            [_factors(name, frame).keys() for name in audited],
+            (_fitted_frame(results), frame),
+        )
+        self._cells: dict[str, Cell | None] = {}
+        """Where each one's rows are, if its name says so."""
+        for name in names:
+            factors = _factors(name, frame)
+            coded = {code for code, level in factors.items() if level is not None}
+            # The intercept, and x beside x:g, belong to the reference level of g.
+            if coded and any(coded & it or it <= factors.keys() for it in own):
+                cell = _cell(factors)
+                self._cells[name] = cell if _has_rows(cell, frames) else None
+
+    def displaced(
+        self, names: Collection[str], results: Any, kept: Callable[[], Any]
+    ) -> str | None:
+        """One that is missing from a refit, and is not seen to have lost its rows."""
+        for name in sorted(self._cells.keys() - set(names)):
+            cell = self._cells[name]
+            if cell is None or _has_rows(cell, (_fitted_frame(results), kept())) is not False:
+                return name
+        return None
