@@ -176,9 +176,28 @@ def test_a_constant_keeps_every_proof(frame):
         assert shifted[target].n_drop == plain[target].n_drop
 
 
-def test_a_null_outside_the_range_is_never_crossed(frame):
-    audit = zr.ols("y ~ a + b", frame).audit("exp(b)")
-    assert audit["sign"].lower_bound == audit["both"].lower_bound == audit.limit + 1
+@pytest.mark.parametrize(
+    ("text", "out_of_reach", "within_reach"),
+    [
+        ("exp(b)", 0, 1),
+        ("100 * (exp(b) - 1)", -100, 0),
+        ("exp(a) + exp(b)", -1, 2),
+        ("exp(a) / exp(b)", 0, 1),
+        ("-1 / exp(b)", 0, -1),
+        ("plogis(a)", 1, 0.5),
+        ("pnorm(a) - pnorm(b)", -1, 0),
+        ("a^2 + b^2", 0, 1),
+        ("a^-2", 0, 1),
+        ("sqrt(a^2)", 0, 1),
+        ("log(1 + exp(b))", 0, 1),
+        ("tanh(b) * tanh(a)", 1, 0),
+    ],
+)
+def test_a_null_that_cannot_be_crossed_is_refused(frame, text, out_of_reach, within_reach):
+    fit = zr.ols("y ~ a + b", frame)
+    with pytest.raises(zr.InputError, match="cannot cross the null"):
+        fit.audit(text, null=out_of_reach)
+    assert fit.audit(text, null=within_reach, method="amip").null == within_reach
 
 
 def test_a_denominator_of_exactly_zero_is_no_flip():

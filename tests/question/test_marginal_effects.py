@@ -207,12 +207,11 @@ def test_a_fit_of_arrays_needs_no_frame(mroz):
 @pytest.mark.parametrize(
     ("formula", "variable", "message"),
     [
-        ("hours ~ exper + expersq", "exper", r"'expersq' is exper \* exper"),
+        ("hours ~ exper + expersq", "exper", "'expersq' is a function of exper"),
         ("hours ~ educ + I(educ > 12)", "educ", "change="),
         ("hours ~ I((educ - educ.mean())**2) + educ", "educ", "depends on the other rows"),
         ("hours ~ area + educ", "area", "Say which two"),
         ("hours ~ educ + age", "edcu", "Did you mean 'educ'"),
-        ("hours ~ C(area, Sum) * educ", "educ", "cannot be rebuilt"),
         ("hours ~ educ + educ:town | town", "town", "constant within the absorbed"),
     ],
 )

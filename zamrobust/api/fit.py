@@ -1,7 +1,8 @@
 """The wrapper that users hold."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain, count
 from typing import Any, overload
 
 import numpy as np
@@ -30,15 +31,21 @@ from zamrobust.question.units import Units
 Several = list[Any] | tuple[Any, ...] | np.ndarray
 
 
-def _names(name: Any, count: int) -> list[str | None]:
+def _names(name: Any, total: int) -> list[str | None]:
     if name is None:
-        return [None] * count
+        return [None] * total
     names = list(name) if is_list_like(name) else [name]
     if not all(isinstance(one, str) and one.strip() for one in names):
         raise InputError(f"name must be text that is not blank, not {name!r}.")
-    if not len(set(names)) == len(names) == count:
-        raise InputError(f"name must give one distinct name for each of the {count} audited.")
+    if not len(set(names)) == len(names) == total:
+        raise InputError(f"name must give one distinct name for each of the {total} audited.")
     return names
+
+
+def _distinct(label: str, taken: Container[str]) -> str:
+    """Two claims may read the same, and a table must hold both."""
+    numbered = (f"{label} ({number})" for number in count(2))
+    return next(it for it in chain([label], numbered) if it not in taken)
 
 
 class Fit:
@@ -130,9 +137,9 @@ class Fit:
         names = tuple(dict.fromkeys(map(str, targets if is_list_like(targets) else [targets])))
         settings = Settings(names, level, null, max_share, method, certify)
 
-        def run(one: Any, called: str | None) -> Audit:
+        def run(one: Any, called: str | None, taken: Container[str] = ()) -> Audit:
             question = self._quantity(one).question(host.dropping(units.grouping), units, settings)
-            named = replace(question, label=called or question.label)
+            named = replace(question, label=called or _distinct(question.label, taken))
             return Audit(run_audit(named), named, self.provenance, question.label)
 
         if param is None:
@@ -140,16 +147,21 @@ class Fit:
         if isinstance(param, list | tuple | pd.Index | np.ndarray):
             if not len(param):
                 raise InputError("There are no coefficients to audit.")
-            audits = map(run, param, _names(name, len(param)))
-            return AuditTable({audit.param: audit for audit in audits})
+            table: dict[str, Audit] = {}
+            for one, called in zip(param, _names(name, len(param)), strict=True):
+                audit = run(one, called, table)
+                table[audit.param] = audit
+            return AuditTable(table)
         return run(param, *_names(name, 1))
 
     def influence(self, param: Any = None, *, level: float = 0.95, null: float = 0.0) -> Influence:
         """Each row's first-order influence on a coefficient or contrast, its SE and interval."""
         require_numbers(level=level, null=null)
-        host, quantity = self.host, self._quantity(param)
-        full, labels = quantity.estimand(host).full, host.sample.labels
-        return Influence(quantity.label, full, labels, level, null, host.model.weightless)
+        host = self.host
+        label, estimand = self._quantity(param).labelled(host)
+        return Influence(
+            label, estimand.full, host.sample.labels, level, null, host.model.weightless
+        )
 
     def group_table(
         self, param: Any = None, unit: Any = None, *, level: float = 0.95, null: float = 0.0

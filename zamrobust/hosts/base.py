@@ -13,6 +13,7 @@ from zamrobust.errors import (
     NotEstimableError,
     ReproductionError,
 )
+from zamrobust.formula.rebuilding import NamedColumns
 from zamrobust.models.base import BaseSolution, Estimand, Model, critical_value
 from zamrobust.models.grouping import Grouping
 from zamrobust.models.wald import WaldRule
@@ -78,6 +79,10 @@ class Host(ABC):
         except NotEstimableError as error:
             raise NotEstimableError(f"{label!r} is not estimable: {error}") from None
         return estimand
+
+    def named_columns(self) -> NamedColumns:
+        """Builds the design and the offset again, on changed data."""
+        return NamedColumns.of(self)
 
     def units_to_drop(self, given: Grouping | None) -> Grouping | None:
         """The user's groups, or None for rows. A host may refuse those that it cannot refit."""

@@ -9,7 +9,7 @@ import pandas as pd
 from zamrobust._util.options import require_level, require_numbers, require_switches
 from zamrobust.arrays import Ints
 from zamrobust.errors import InputError
-from zamrobust.models.base import Estimand
+from zamrobust.models.base import Estimand, Model
 from zamrobust.question.findings import UnitName, WaldTest
 from zamrobust.question.targets import TARGETS, Target, named_target
 from zamrobust.question.units import Units, count_of
@@ -54,6 +54,7 @@ class Settings:
 class Question:
     label: str
     estimand: Estimand
+    model: Model
     sample: Sample
     units: Units
     settings: Settings

@@ -15,7 +15,7 @@ from zamrobust.models.derived.averages import RowAverage
 from zamrobust.question.expressions import coefficient_at
 from zamrobust.question.fitted import Fitted
 from zamrobust.question.quantities import Quantity, derived_estimand
-from zamrobust.question.regressors import Regressors, named_columns, row_weights
+from zamrobust.question.regressors import Regressors, row_weights
 from zamrobust.sample import suggestion
 
 
@@ -40,7 +40,7 @@ class CountWeighted(Quantity):
         columns = self._columns(fitted.names)
         regressors, members = Regressors(fitted, columns, "A count-weighted average"), []
         named = (
-            named_columns(fitted)
+            fitted.named_columns()
             if regressors.factors and fitted.sample.source is not None
             else None
         )

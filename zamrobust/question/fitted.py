@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from zamrobust.arrays import Floats
+from zamrobust.formula.rebuilding import NamedColumns
 from zamrobust.models.base import Estimand, Model
 from zamrobust.models.grouping import Grouping
 from zamrobust.models.wald import WaldRule
@@ -24,6 +25,9 @@ class Fitted(Protocol):
 
     def estimand(self, label: str, contrast: Floats) -> Estimand:
         """The contrast's estimand. Raises unless it reproduces the library's numbers."""
+
+    def named_columns(self) -> NamedColumns:
+        """Builds the design and the offset again, on changed data."""
 
     def units_to_drop(self, given: Grouping | None) -> Grouping | None:
         """The user's groups, or None for rows. Raises if the library cannot refit without them."""

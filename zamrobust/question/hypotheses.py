@@ -75,7 +75,7 @@ class Hypothesis(Quantity):
         except NotEstimableError as error:
             raise NotEstimableError(f"There is no statistic for the {label}. {error}") from None
         settings = replace(settings, targets=("significance",))
-        return WaldQuestion(label, test, fitted.sample, units, settings, self.below)
+        return WaldQuestion(label, test, fitted.model, fitted.sample, units, settings, self.below)
 
 
 def _parts(entry: Any, names: Sequence[str]) -> list[Any]:

@@ -1,6 +1,8 @@
 """Marginal effects, averaged over the kept rows."""
 
+import re
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,13 +11,13 @@ from pandas.api.types import is_list_like
 from zamrobust.errors import InputError, UnsupportedModelError
 from zamrobust.models.base import Estimand
 from zamrobust.models.derived.averages import RowAverage
-from zamrobust.models.derived.base import Functional
 from zamrobust.models.derived.effects import MeanEffect
+from zamrobust.models.derived.nodes import Linear
 from zamrobust.models.glm.model import LikelihoodModel
 from zamrobust.question.fitted import Fitted
-from zamrobust.question.quantities import Quantity, derived_estimand
+from zamrobust.question.quantities import Expression, Quantity, derived_estimand
 from zamrobust.question.regressors import row_weights
-from zamrobust.question.variables import movement
+from zamrobust.question.variables import Movement, movement
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +26,7 @@ class MarginalEffect(Quantity):
     variable: str
     change: tuple[Any, ...] | None
 
-    def estimand(self, fitted: Fitted) -> Estimand:
+    def labelled(self, fitted: Fitted) -> tuple[str, Estimand]:
         model = fitted.model
         if isinstance(model, LikelihoodModel) and model.factors:
             raise UnsupportedModelError(
@@ -32,28 +34,41 @@ class MarginalEffect(Quantity):
                 "which have no standard errors. Write the effects as C(...) terms, or audit an "
                 f"expression such as 'exp({self.variable}) - 1'."
             )
-        columns, steps, starts = movement(fitted, self.variable, self.change)
-        weights = row_weights(model)
+        moved, label = movement(fitted, self.variable, self.change), self.label
+        if self.change is None and moved.ends is not None:
+            before, after = (re.sub(r"\.0$", "", str(end)) for end in moved.ends)
+            label = f"{label}, {before} to {after}"
+        return label, _estimand(fitted, label, moved)
 
-        def functional() -> Functional:
-            if not isinstance(model, LikelihoodModel):
-                return RowAverage(model, columns, steps, weights)
-            return MeanEffect(model, columns, steps, starts, weights, model.rows.offset)
+    def estimand(self, fitted: Fitted) -> Estimand:
+        return self.labelled(fitted)[1]
 
-        if isinstance(model, LikelihoodModel) or (steps != steps[0]).any() or not steps.any():
-            return derived_estimand(fitted, self.label, functional)
-        # The effect is the same in every row, so it is a contrast and has a contrast's proofs.
-        contrast = np.zeros(model.n_params)
-        contrast[columns] = steps[0]
-        return fitted.estimand(self.label, contrast)
+
+def _estimand(fitted: Fitted, label: str, moved: Movement) -> Estimand:
+    model, (columns, steps, starts, offset, offset_steps, _) = fitted.model, moved
+    weights = row_weights(model)
+    if isinstance(model, LikelihoodModel):
+        effect = partial(MeanEffect, model, columns, steps, starts, weights, offset, offset_steps)
+        return derived_estimand(fitted, label, effect)
+    if not steps.any():
+        raise InputError(f"{label!r} does not vary with the coefficients.")
+    if (steps != steps[0]).any() or (offset_steps != offset_steps[0]).any():
+        average = partial(RowAverage, model, columns, steps, weights, offset_steps)
+        return derived_estimand(fitted, label, average)
+    # The effect is the same in every row, so it is a contrast and has a contrast's proofs.
+    contrast = np.zeros(model.n_params)
+    contrast[columns] = steps[0]
+    if shift := float(offset_steps[0]):
+        return Expression(label, Linear(contrast, shift)).estimand(fitted)
+    return fitted.estimand(label, contrast)
 
 
 def marginal_effect(variable: str, *, change: Any = None) -> Quantity:
     """The average marginal effect of a variable, through every term of the model that holds it.
 
-    It is the derivative of the predicted mean or, for a dummy or a variable with two levels, the
-    change from the first level to the second. The average has the fit's weights, and is taken
-    again over the rows that a drop keeps.
+    It is the derivative of the predicted mean or, for a variable with two values, the change from
+    the reference level or the lower value to the other. The average has the fit's weights, and is
+    taken again over the rows that a drop keeps.
 
     Args:
         variable: A column of the frame.

@@ -1,7 +1,6 @@
 """Numbers the rows or groups of several fits, whose samples may differ, in one list."""
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +8,14 @@ import pandas as pd
 
 from zamrobust.arrays import Ints
 from zamrobust.errors import InputError
+from zamrobust.models.glm.likelihood import Likelihood
 from zamrobust.question.base import Question
 from zamrobust.question.findings import UnitName
-from zamrobust.sample import Sample
 
-_ROWS_COMPARED = 500
+# Two fits are compared on this many of the rows that they share.
+_ROWS_COMPARED = 1_000
+# A column that departs from every cycle this often does not recur in another sample by chance.
+_FEWEST_BREAKS = 10
 
 
 class Overlap(NamedTuple):
@@ -41,39 +43,81 @@ def _merged(keys: Sequence[pd.Index]) -> Overlap:
     return Overlap(labels, [labels.get_indexer(key) for key in keys])
 
 
-def _same_rows(samples: Sequence[Sample], ids: Sequence[Ints]) -> bool:
-    """Whether two frames agree on the rows that they share. A few columns may have been recoded."""
-    if any(sample.source is None for sample in samples):
+def _columns(question: Question, rows: Ints) -> pd.DataFrame:
+    """These rows of the fit's frame or, if it has none, of the numbers that were fitted."""
+    sample, model = question.sample, question.model
+    if sample.source is not None:
+        part = sample.source.iloc[rows if sample.source_rows is None else sample.source_rows[rows]]
+        return part.loc[:, ~part.columns.duplicated()].reset_index(drop=True)
+    if isinstance(model, Likelihood):
+        return pd.DataFrame(np.column_stack([model.regressors[rows], model.rows.outcome[rows]]))
+    return pd.DataFrame(model.data[rows] if hasattr(model, "data") else None)
+
+
+def _is_irregular(column: pd.Series) -> bool:
+    """Whether no sorting, counting or cycle gives these values, as one may in unrelated samples."""
+    numbers = column.to_numpy(float, na_value=0) if column.dtype.kind in "biuf" else None
+    steps = np.diff(pd.factorize(column)[0] if numbers is None else numbers)
+    if numbers is not None and ((steps >= 0).all() or (steps <= 0).all()):
+        return False
+    lags = range(1, len(steps) // 2 + 1)
+    breaks = (np.count_nonzero(~np.isclose(steps[lag:], steps[:-lag], atol=0)) for lag in lags)
+    return bool(lags) and all(count >= min(_FEWEST_BREAKS, len(steps) / 4) for count in breaks)
+
+
+def _same_rows(first: pd.DataFrame, second: pd.DataFrame, are_frames: bool) -> bool:
+    """Whether the columns show these to be the same rows.
+
+    They do if one frame is a part of the other. Otherwise some column, under any name, must agree
+    in a way that cannot be chance. Up to half of two frames' columns may have been recoded.
+    """
+
+    def values(column: pd.Series) -> tuple[object, ...]:
+        return tuple(column.astype(object).where(column.notna(), None))
+
+    names = first.columns.intersection(second.columns) if are_frames else []
+    agreeing = sum(values(first[name]) == values(second[name]) for name in names)
+    if 0 < agreeing == min(first.shape[1], second.shape[1]):
         return True
-    _, *places = np.intersect1d(ids[0], ids[1], assume_unique=True, return_indices=True)
-    step, parts = len(places[0]) // _ROWS_COMPARED + 1, []
-    for sample, shared in zip(samples, places, strict=True):
-        assert sample.source is not None
-        rows = shared[::step] if sample.source_rows is None else sample.source_rows[shared[::step]]
-        part = sample.source.iloc[rows].reset_index(drop=True)
-        parts.append(part.loc[:, ~part.columns.duplicated()])
-    first, second = parts
-    names = first.columns.intersection(second.columns)
-    agree = sum(first[name].astype(object).equals(second[name].astype(object)) for name in names)
-    return 2 * agree >= len(names)
+    if 2 * agreeing < len(names):
+        return False
+    others = [values(column) for _, column in second.items()]
+    return any(values(column) in others and _is_irregular(column) for _, column in first.items())
 
 
-def _rows(samples: Mapping[str, Sample]) -> Overlap:
-    frames = [sample.source.index for sample in samples.values() if sample.source is not None]
+def _require_same_rows(questions: Mapping[str, Question], overlap: Overlap) -> None:
+    """Each fit is compared with those earlier ones that were the first to use its rows."""
+    fits = [*zip(questions.items(), overlap.ids, strict=True)]
+    first_user = np.full(len(overlap.labels), len(fits))
+    for at, ((label, question), ids) in enumerate(fits):
+        first_user[ids] = np.minimum(first_user[ids], at)
+        for earlier in np.setdiff1d(first_user[ids], [at]):
+            (other_label, other), other_ids = fits[earlier]
+            _, *places = np.intersect1d(ids, other_ids, assume_unique=True, return_indices=True)
+            # The last rows, as a row that one frame lacks shifts only those after it.
+            ours, theirs = (rows[-_ROWS_COMPARED:] for rows in places)
+            are_frames = question.sample.source is not None and other.sample.source is not None
+            columns = _columns(question, ours), _columns(other, theirs)
+            if not _same_rows(*columns, are_frames):
+                raise InputError(
+                    f"{other_label!r} and {label!r} may hold different rows under the same labels: "
+                    "nothing in their data shows otherwise. Fit both to one frame, keep its index "
+                    "when you take a subsample, and pass it as data= if the results lack it."
+                )
+
+
+def _rows(questions: Mapping[str, Question]) -> Overlap:
+    samples = [question.sample for question in questions.values()]
+    frames = [sample.source.index for sample in samples if sample.source is not None]
     if len(frames) == len(samples) and all(index.equals(frames[0]) for index in frames):
         # Positions in the one frame tell rows apart even where labels repeat.
-        places = [sample.source_rows for sample in samples.values()]
+        places = [sample.source_rows for sample in samples]
         everything = pd.RangeIndex(len(frames[0]))
         used, ids = _merged([everything if rows is None else pd.Index(rows) for rows in places])
         overlap = Overlap(frames[0][used], ids)
     else:
-        overlap = _merged([sample.labels for sample in samples.values()])
-    for (a, ids_a), (b, ids_b) in pairwise(zip(samples, overlap.ids, strict=True)):
-        if not _same_rows([samples[a], samples[b]], [ids_a, ids_b]):
-            raise InputError(
-                f"The frames of {a!r} and {b!r} hold different rows under the same labels. Fit "
-                "both to one frame, and keep its index when you take a subsample."
-            )
+        overlap = _merged([sample.labels for sample in samples])
+    _require_same_rows(questions, overlap)
     return overlap
 
 
@@ -85,6 +129,6 @@ def overlap_of(questions: Mapping[str, Question]) -> Overlap:
         listed = ", ".join(sorted("rows" if name is None else repr(name) for name in names))
         raise InputError(f"A common set needs the same unit= in every audit, not {listed}.")
     if (name := names.pop()) is None:
-        return _rows({label: question.sample for label, question in questions.items()})
+        return _rows(questions)
     labels, ids = _merged([grouping.labels for grouping in groupings if grouping])
     return Overlap(labels.rename(UnitName(name)), ids)

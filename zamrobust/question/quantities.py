@@ -30,9 +30,13 @@ class Quantity(ABC):
     def estimand(self, fitted: Fitted) -> Estimand:
         """Its value and derivatives on any subset of the rows, checked against the host's own."""
 
+    def labelled(self, fitted: Fitted) -> tuple[str, Estimand]:
+        """Its estimand, and its label with whatever only the fit can add."""
+        return self.label, self.estimand(fitted)
+
     def question(self, fitted: Fitted, units: Units, settings: Settings) -> Question:
         """The audit of this quantity with these options."""
-        return Question(self.label, self.estimand(fitted), fitted.sample, units, settings)
+        return Question(*self.labelled(fitted), fitted.model, fitted.sample, units, settings)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +74,18 @@ class Expression(Quantity):
 
     def estimand(self, fitted: Fitted) -> Estimand:
         return derived_estimand(fitted, self.label, lambda: SmoothFunction(fitted.model, self.tree))
+
+    def question(self, fitted: Fitted, units: Units, settings: Settings) -> Question:
+        question, null = super().question(fitted, units, settings), settings.null
+        with np.errstate(all="ignore"):
+            reach = self.tree.reach()
+        if reach.min() >= null or reach.max() <= null:
+            side = f"below {reach.min():g}" if reach.min() >= null else f"above {reach.max():g}"
+            raise InputError(
+                f"{self.label!r} is never {side}, so it cannot cross the null of {null:g}. Give "
+                "null= the value that means no effect, such as null=1 for an odds ratio."
+            )
+        return question
 
 
 def _weights(text: str, tree: Node) -> Floats:

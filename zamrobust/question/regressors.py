@@ -13,10 +13,6 @@ from zamrobust.models.grouping import Grouping
 from zamrobust.question.fitted import Fitted
 
 
-def named_columns(fitted: Fitted) -> NamedColumns:
-    return NamedColumns(fitted.sample, getattr(getattr(fitted, "design", None), "spec", None))
-
-
 def row_weights(model: Model) -> Floats:
     return np.ones(model.nobs) if model.weights is None else model.weights
 
@@ -45,7 +41,7 @@ class Regressors:
     def rebuilt(self, columns: NamedColumns, place: int) -> Floats:
         """A column as its name says. Raises unless it is the fit's, up to absorbed effects."""
         name = self.names[place]
-        built = columns.product(columns.pieces(name), {})
+        built = columns.matrix([name], {})[:, 0]
         gap: Floats = built - self.matrix[:, place]
         allowed = 1e-6 * np.linalg.norm(built)
         if self.factors and allowed < np.linalg.norm(gap) < np.inf:

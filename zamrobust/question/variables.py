@@ -1,5 +1,6 @@
-"""How a design's columns move with one variable: their derivatives, or a discrete change."""
+"""How a fit's prediction moves with one variable: by a derivative, or by a discrete change."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,14 +8,16 @@ import pandas as pd
 
 from zamrobust.arrays import Floats, Ints
 from zamrobust.errors import InputError, UnsupportedModelError
-from zamrobust.formula.rebuilding import NamedColumns, is_level
-from zamrobust.formula.slopes import column_slopes, require_row_wise
+from zamrobust.formula.rebuilding import is_level
+from zamrobust.models.glm.likelihood import Likelihood
 from zamrobust.models.grouping import is_constant_within
 from zamrobust.question.fitted import Fitted
-from zamrobust.question.regressors import Regressors, named_columns
+from zamrobust.question.regressors import Regressors
+from zamrobust.question.slopes import Column, column_slopes, require_row_wise
+from zamrobust.question.transforms import find_transform
 from zamrobust.sample import suggestion
 
-_PROBES = 400
+_WHAT = "A marginal effect"
 
 
 class Movement(NamedTuple):
@@ -23,26 +26,91 @@ class Movement(NamedTuple):
     """For each row and each of the columns, the derivative or the change."""
     starts: Floats | None
     """For a discrete change, the columns before it."""
+    offset: Floats
+    """A likelihood's whole offset, before any change."""
+    offset_steps: Floats
+    ends: tuple[Any, Any] | None
+    """For a discrete change, the variable's values before and after."""
 
 
-def _ends(values: pd.Series, change: Any, is_categorical: bool) -> tuple[Any, Any] | None:
-    """The values before and after a discrete change; None for a derivative."""
-    name = values.name
-    if not is_categorical and values.dtype.kind in "iuf":
-        if change is None:
-            return (0.0, 1.0) if ((values == 0) | (values == 1)).all() else None
+class _Terms(NamedTuple):
+    """The part of a model that holds one variable."""
+
+    values: pd.Series
+    is_categorical: bool
+    places: Ints
+    columns: list[Column]
+    """Those at `places`, and then the formula's offset."""
+    regressors: Regressors
+
+    def at(self, level: Any) -> Floats:
+        values = self.values
+        dtype = values.dtype if isinstance(values.dtype, pd.CategoricalDtype) else None
+        changed = pd.Series(level, values.index, dtype, values.name)
+        matrix = np.column_stack([column.at(changed) for column in self.columns])
+        if not np.isfinite(matrix).all():
+            raise UnsupportedModelError(f"A term is not finite where {values.name} is {level}.")
+        return matrix
+
+
+def _own_column(fitted: Fitted, variable: str) -> _Terms:
+    """For a fit of arrays, where the variable is one regressor."""
+    names = fitted.names
+    if variable not in names:
+        raise InputError(f"No regressor is named {variable!r}. {suggestion(variable, names)}")
+    if any(variable in name and not name.isidentifier() for name in {*names} - {variable}):
+        fitted.sample.frame()  # Other terms may hold the variable, and they need the frame.
+    places = np.array([names.index(variable)])
+    regressors = Regressors(fitted, places, _WHAT)
+    values = pd.Series(regressors.matrix[:, regressors.places[0]], name=variable)
+    columns = [
+        Column(variable, lambda changed: changed.to_numpy(float)),
+        Column("the offset", lambda changed: np.zeros(len(changed))),
+    ]
+    return _Terms(values, False, places, columns, regressors)
+
+
+def _formula_terms(fitted: Fitted, variable: str) -> _Terms:
+    named, names = fitted.named_columns(), fitted.names
+    places = np.flatnonzero(
+        [variable in it and variable in named.column_variables(it) for it in names]
+    )
+    if not len(places) and variable not in named.offset_variables:
+        known = (it for name in names for it in named.column_variables(name))
+        raise InputError(f"No term holds a variable {variable!r}. {suggestion(variable, known)}")
+    regressors, values = Regressors(fitted, places, _WHAT), named.variable(variable)
+    for place in regressors.places:
+        regressors.rebuilt(named, place)
+
+    def column(name: str, changed: pd.Series) -> Floats:
+        return named.matrix([name], {variable: changed})[:, 0]
+
+    columns = [Column(names[at], partial(column, names[at])) for at in places]
+    columns.append(Column("the offset", lambda changed: named.offset({variable: changed})))
+    for each in columns:
+        require_row_wise(each, values)
+    pieces = {piece for at in places for piece in named.pieces(names[at])}
+    has_levels = any(level and named.bare(text) == variable for text, level in pieces)
+    return _Terms(values, has_levels or values.dtype.kind not in "iuf", places, columns, regressors)
+
+
+def _terms(fitted: Fitted, variable: str) -> _Terms:
+    Regressors(fitted, np.arange(0), _WHAT)  # This refuses a model that has no rows in memory.
+    source = fitted.sample.source
+    is_array = variable in fitted.names and variable.isidentifier()
+    if source is None or (is_array and variable not in source.columns):
+        return _own_column(fitted, variable)
+    return _formula_terms(fitted, variable)
+
+
+def _given_ends(terms: _Terms, change: tuple[Any, ...]) -> tuple[Any, Any]:
+    name = terms.values.name
+    if not terms.is_categorical:
         ends = pd.to_numeric(pd.Series(change), errors="coerce").to_numpy(float)
         if not np.isfinite(ends).all():
             raise InputError(f"change must be two numbers for {name!r}, not {change!r}.")
         return ends[0], ends[1]
-    levels = list(pd.factorize(values, sort=True)[1])
-    if change is None and len(levels) == 2:
-        return levels[0], levels[1]
-    if change is None:
-        raise InputError(
-            f"{name!r} has {len(levels):,} levels. Say which two to compare, as in "
-            f"change=({str(levels[0])!r}, {str(levels[-1])!r})."
-        )
+    levels = list(pd.factorize(terms.values, sort=True)[1])
     found = [[level for level in levels if is_level(level, str(end))] for end in change]
     for end, matches in zip(change, found, strict=True):
         if not matches:
@@ -50,102 +118,66 @@ def _ends(values: pd.Series, change: Any, is_categorical: bool) -> tuple[Any, An
     return found[0][0], found[1][0]
 
 
-def _proportional(a: Floats, b: Floats) -> Any:
-    """Which columns of `a` are multiples of which columns of `b`."""
-    products, lengths = np.square(a.T @ b), np.outer((a * a).sum(axis=0), (b * b).sum(axis=0))
-    return (products > (1 - 1e-11) * lengths) & (lengths > 0)
+def _default_ends(terms: _Terms) -> tuple[Any, Any] | None:
+    """A variable with two values changes from the lower or the reference level to the other."""
+    name = terms.values.name
+    if not terms.is_categorical and terms.values.iloc[:1_000].nunique() > 2:
+        return None
+    first, *others = pd.factorize(terms.values, sort=True)[1]
+    if not others:
+        raise InputError(f"{name!r} has one value in the fitted rows, so it has no effect.")
+    if len(others) == 1:
+        # Dummies leave out the reference level, so fewer of them are set there.
+        used = [terms.at(it).any(axis=0).sum() for it in (first, *others) if terms.is_categorical]
+        return (others[0], first) if used and used[1] < used[0] else (first, others[0])
+    if not terms.is_categorical:
+        return None
+    raise InputError(
+        f"{name!r} has {1 + len(others):,} levels. Say which two to compare, as in "
+        f"change=({str(first)!r}, {str(others[-1])!r})."
+    )
 
 
-@np.errstate(all="ignore")
-def _require_no_copy(regressors: Regressors, values: pd.Series) -> None:
-    """Refuse a column that was made from the variable beforehand, as it would be held fixed."""
-    matrix, x = regressors.matrix, values.to_numpy(float)[:, None]
-    others = np.delete(np.arange(matrix.shape[1]), regressors.places)
-    some = np.linspace(0, len(x) - 1, min(len(x), _PROBES)).astype(np.intp)
-
-    def made(rows: Any, by: int | slice) -> Floats:
-        return np.column_stack([x[rows] * matrix[rows][:, by], np.log(x[rows])])
-
-    for at, by in np.argwhere(_proportional(matrix[some][:, others], made(some, slice(None)))):
-        column, is_log = others[at], by == matrix.shape[1]
-        whole = np.log(x) if is_log else x * matrix[:, [by]]
-        if by != column and _proportional(matrix[:, [column]], whole).item():
-            term = f"log({values.name})" if is_log else f"{values.name} * {regressors.names[by]}"
-            raise InputError(
-                f"The column {regressors.names[column]!r} is {term}, and the model does not know "
-                f"that. Write it in the formula, as in I({term}), so that it moves with "
-                f"{values.name}."
-            )
-
-
-def _require_separate(regressors: Regressors, values: pd.Series) -> None:
-    codes = pd.factorize(values)[0]
+def _require_others_fixed(terms: _Terms, ends: Any, offset: Floats) -> None:
+    """Refuse a part of the model that follows the variable in the data, but cannot move with it."""
+    values, regressors, name = terms.values, terms.regressors, terms.values.name
     for factor in regressors.factors:
-        if is_constant_within(codes, factor.codes):
+        if is_constant_within(pd.factorize(values)[0], factor.codes):
             raise InputError(
-                f"{values.name!r} is constant within the absorbed effects, which hide a part of "
-                "its effect. Audit the coefficient of its interaction instead."
+                f"{name!r} is constant within the absorbed effects, which hide a part of its "
+                "effect. Audit the coefficient of its interaction instead."
             )
     if values.dtype.kind in "biuf":
-        _require_no_copy(regressors, values)
-
-
-def _of_own_column(fitted: Fitted, variable: str, change: Any) -> Movement:
-    """For a fit of arrays, where the variable is one regressor."""
-    if variable not in fitted.names:
+        x = values.to_numpy(float)
+    else:
+        x = (values == ends[1]).to_numpy(float) - (values == ends[0]).to_numpy(float)
+    if find_transform(x, offset[:, None], [0]):
         raise InputError(
-            f"No regressor is named {variable!r}. {suggestion(variable, fitted.names)}"
+            f"The offset or exposure is a function of {name}, or nearly, and the model does not "
+            f"know that. Give {name} its own term in the formula, in place of that offset."
         )
-    columns = np.array([fitted.names.index(variable)])
-    regressors = Regressors(fitted, columns, "A marginal effect")
-    if any(variable in name and not name.isidentifier() for name in {*fitted.names} - {variable}):
-        fitted.sample.frame()  # Other terms may hold the variable, and they need the frame.
-    values = pd.Series(regressors.matrix[:, regressors.places[0]], name=variable)
-    _require_separate(regressors, values)
-    ends, ones = _ends(values, change, False), np.ones((len(values), 1))
-    if ends is None:
-        return Movement(columns, ones, None)
-    return Movement(columns, (ends[1] - ends[0]) * ones, ends[0] * ones)
-
-
-def _at(named: NamedColumns, names: list[str], values: pd.Series, level: Any) -> Floats:
-    dtype = values.dtype if isinstance(values.dtype, pd.CategoricalDtype) else None
-    changed = {str(values.name): pd.Series(level, values.index, dtype, values.name)}
-    matrix = np.column_stack([named.product(named.pieces(name), changed) for name in names])
-    if not np.isfinite(matrix).all():
-        raise UnsupportedModelError(f"A term is not finite where {values.name} is {level}.")
-    return matrix
-
-
-def movement(fitted: Fitted, variable: str, change: Any) -> Movement:
-    Regressors(fitted, np.arange(0), "A marginal effect")
-    if fitted.sample.source is None:
-        return _of_own_column(fitted, variable, change)
-    named = named_columns(fitted)
-    candidates = (
-        piece for name in fitted.names if variable in name for piece in named.pieces(name)
-    )
-    pieces = {it for it in candidates if variable in named.variables(it[0])}
-    columns = np.flatnonzero([not pieces.isdisjoint(named.pieces(name)) for name in fitted.names])
-    if not len(columns):
-        known = (
-            it
-            for name in fitted.names
-            for text, _ in named.pieces(name)
-            for it in named.variables(text)
+    held = np.delete(np.arange(regressors.matrix.shape[1]), regressors.places)
+    if found := find_transform(x, regressors.matrix, held.tolist()):
+        column, other = (None if at is None else regressors.names[at] for at in found)
+        made = f"a function of {name}" if other is None else f"{name} times {other!r}"
+        raise InputError(
+            f"The column {column!r} is {made}, or nearly, and the model does not know that. Write "
+            f"it in the formula, as in I({name}**2) or {name}:z, so that it moves with {name}. To "
+            "hold it fixed, audit an expression of the coefficients instead."
         )
-        raise InputError(f"No term holds a variable {variable!r}. {suggestion(variable, known)}")
-    regressors, values = Regressors(fitted, columns, "A marginal effect"), named.variable(variable)
-    for place in regressors.places:
-        regressors.rebuilt(named, place)
-    _require_separate(regressors, values)
-    for piece in dict(sorted(pieces, key=str)).items():
-        if not named.bare(piece[0]):
-            require_row_wise(named, piece, variable)
-    names = [fitted.names[at] for at in columns]
-    ends = _ends(values, change, any(named.bare(text) and level for text, level in pieces))
+
+
+def movement(fitted: Fitted, variable: str, change: tuple[Any, ...] | None) -> Movement:
+    terms, model = _terms(fitted, variable), fitted.model
+    in_formula = terms.columns[-1].at(terms.values)
+    whole = model.rows.offset if isinstance(model, Likelihood) else in_formula
+    # An offset that was given as an array cannot move.
+    fixed = np.where(np.isclose(whole, in_formula, rtol=1e-12, atol=0), 0, whole - in_formula)
+    ends = _default_ends(terms) if change is None else _given_ends(terms, change)
+    _require_others_fixed(terms, ends, fixed)
     if ends is None:
-        slopes = [column_slopes(named, name, variable) for name in names]
-        return Movement(columns, np.column_stack(slopes), None)
-    before, after = (_at(named, names, values, level) for level in ends)
-    return Movement(columns, after - before, before)
+        steps = np.column_stack([column_slopes(column, terms.values) for column in terms.columns])
+        return Movement(terms.places, steps[:, :-1], None, whole, steps[:, -1], None)
+    before, after = map(terms.at, ends)
+    steps, offset = after - before, fixed + before[:, -1]
+    return Movement(terms.places, steps[:, :-1], before[:, :-1], offset, steps[:, -1], ends)

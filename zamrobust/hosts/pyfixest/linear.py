@@ -6,6 +6,7 @@ import numpy as np
 
 from zamrobust.arrays import NO_ROWS, Bools, Floats
 from zamrobust.errors import ReproductionError, UnsupportedModelError
+from zamrobust.formula.rebuilding import NamedColumns
 from zamrobust.hosts.base import Reported
 from zamrobust.hosts.precision import NormalEquationsHost, require_precise_roots
 from zamrobust.hosts.pyfixest.calls import (
@@ -120,6 +121,10 @@ class SaturatedHost(FixestHost):
     def __init__(self, results: Any, sample: Sample) -> None:
         super().__init__(results, sample)
         self.study = EventStudy(results)
+
+    def named_columns(self) -> NamedColumns:
+        """The terms are of columns that `event_study` added to its own copy of the frame."""
+        return NamedColumns(Sample(self._frame.index, self._frame))
 
     def units_to_drop(self, given: Grouping | None) -> Grouping:
         return self.study.whole_units(given)

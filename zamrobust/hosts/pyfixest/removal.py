@@ -82,17 +82,26 @@ class FixestLikelihood(AbsorbedLikelihood):
             groups = (both.groupby(names, observed=True) for names in effect_variables(results))
             self._given = tuple(Grouping(group.ngroup().to_numpy()) for group in groups)
 
-    def corrections(self, fit: Maximum, dropped: Ints) -> tuple[Adjustment, Ints]:
+    def _with_singletons(self, dropped: Ints) -> Ints:
         # A row is no singleton if it shares its level with a row that is yet to be removed.
         alone = singletons(self._given, dropped) if self._drops_singletons else NO_ROWS
-        gone = np.concatenate([dropped, alone])
+        return np.concatenate([dropped, alone])
+
+    def left_out(self, fit: Maximum, dropped: Ints) -> Ints:
+        return self._with_separated(fit, self._with_singletons(dropped))
+
+    def _with_separated(self, fit: Maximum, gone: Ints) -> Ints:
         kept, zero = kept_mask(self.nobs, gone[gone < self.nobs]), self.rows.outcome == 0
         if "fe" in self._checks:
             kept &= ~in_constant_levels(self.factors, kept, zero)
         if "ir" in self._checks:
             kept &= (fit.weights > 0) | ~zero
-        absent, slopes = np.flatnonzero(~kept), fit.basis.rank
-        if slopes < self.n_params and (kept & (fit.weights == 0)).any():
+        return np.flatnonzero(~kept)
+
+    def corrections(self, fit: Maximum, dropped: Ints) -> tuple[Adjustment, Ints]:
+        gone = self._with_singletons(dropped)
+        absent, slopes = self._with_separated(fit, gone), fit.basis.rank
+        if slopes < self.n_params and (np.delete(fit.weights, absent) == 0).any():
             slopes = self.span_without(absent).basis.rank
         nobs, covariance = self.nobs - len(absent), self.covariance
         adjustment = covariance.adjust(nobs, slopes, absent)

@@ -4,11 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from zamrobust.arrays import NO_ROWS, Floats, Ints
+from zamrobust.arrays import Floats, Ints
 from zamrobust.errors import NotEstimableError
 from zamrobust.models.base import Model
 from zamrobust.models.contrasts import Contrasts, JointFit
 from zamrobust.models.derived.base import Crossings, Functional, Tangent
+from zamrobust.models.glm.model import LikelihoodModel
+
+
+def absent_rows(fit: JointFit) -> Ints:
+    """The rows that no average counts: the dropped ones, and those that the refit leaves out."""
+    model, rows = fit.contrasts.model, fit.dropped
+    if isinstance(model, LikelihoodModel):
+        rows = model.left_out(fit.shared(model.maximum), rows)
+    covariance = getattr(model, "covariance", None)
+    return np.append(rows, covariance.convention.singletons(rows)) if covariance else rows
 
 
 def kept_shares(weights: Floats, absent: Ints) -> tuple[Floats, float]:
@@ -34,29 +44,37 @@ def sign_of_one(loads: Any, unit: Floats, null: float) -> Crossings | None:
 
 
 class RowAverage(Functional):
-    """The mean of `loads @ β`, where `loads` is a dense or sparse matrix with a line for each row.
+    """The mean of `loads @ β + constants`. `loads` is dense or sparse, with a line for each row.
 
     β holds the coefficients at `columns`. A row's weight in the mean is in `weights`.
     """
 
-    def __init__(self, model: Model, columns: Ints, loads: Any, weights: Floats) -> None:
+    has_limit = False
+
+    def __init__(
+        self,
+        model: Model,
+        columns: Ints,
+        loads: Any,
+        weights: Floats,
+        constants: Floats | float = 0.0,
+    ) -> None:
         self.contrasts, self.loads, self.weights = picked(model, columns), loads, weights
+        self.constants = constants
         self.row_cost = 4 + 3 * loads.size / model.nobs
 
     def tangent(self, fit: JointFit) -> Tangent:
         return _AverageTangent(self, fit)
 
     def crossings(self, null: float) -> Crossings | None:
-        return sign_of_one(self.loads, np.ones(1), null)
+        return None if np.any(self.constants) else sign_of_one(self.loads, np.ones(1), null)
 
 
 class _AverageTangent(Tangent):
     def __init__(self, average: RowAverage, fit: JointFit) -> None:
         self._average, self._fit = average, fit
-        covariance = getattr(average.contrasts.model, "covariance", None)
-        dropped = fit.dropped
-        alone = covariance.convention.singletons(dropped) if covariance else NO_ROWS
-        shares, self._total = kept_shares(average.weights, np.concatenate([dropped, alone]))
+        shares, self._total = kept_shares(average.weights, absent_rows(fit))
+        self.offset = float(np.sum(shares * average.constants))
         self.gradient = average.loads.T @ shares
 
     def value_scores(self) -> Floats | float:
@@ -69,7 +87,9 @@ class _AverageTangent(Tangent):
         # A coefficient that has lost all its rows is taken to be typical.
         estimates = np.full(len(self.gradient), self.gradient[used] @ known)
         estimates[used] = known
-        return self.gradient_scores(estimates)
+        average = self._average
+        constants = average.weights * (average.constants - self.offset) / self._total
+        return self.gradient_scores(estimates) + constants
 
     def gradient_scores(self, direction: Floats) -> Floats:
         deviations = self._average.loads @ direction - self.gradient @ direction

@@ -42,6 +42,8 @@ class Functional(ABC):
     """Array entries for each row that a tangent and its scores take."""
     shift: float | None = None
     """If φ is the only contrast plus a constant, that constant."""
+    has_limit: bool = True
+    """Whether φ may stay finite where separation makes a contrast infinite."""
 
     @abstractmethod
     def tangent(self, fit: JointFit) -> Tangent:

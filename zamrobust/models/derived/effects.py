@@ -1,7 +1,8 @@
 """A marginal effect on the mean of a generalised linear model, averaged over the kept rows.
 
 A row's effect is h(p, q), where p is its index and q the step in that index: G′(p)·q for a
-derivative of the mean G, and G(p + q) − G(p) for a discrete change. Both are linear in β.
+derivative of the mean G, and G(p + q) − G(p) for a discrete change. Both are linear in β,
+plus an offset.
 """
 
 from dataclasses import dataclass
@@ -10,14 +11,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zamrobust.arrays import Floats, Ints
+from zamrobust.arrays import NO_ROWS, Floats, Ints, zeroed
 from zamrobust.errors import DegenerateFitError
 from zamrobust.models.contrasts import Contrasts, JointFit
-from zamrobust.models.derived.averages import kept_shares, sign_of_one
+from zamrobust.models.derived.averages import absent_rows, kept_shares, sign_of_one
 from zamrobust.models.derived.base import Crossings, Functional, Tangent
-from zamrobust.models.glm.likelihood import Maximum
+from zamrobust.models.glm.likelihood import SEPARATED, Maximum, SeparatedError
+from zamrobust.models.glm.limits import index_limits
 from zamrobust.models.glm.means import has_positive_mean, log_mean_curve, mean_curve
 from zamrobust.models.glm.model import LikelihoodModel
+
+# An index at which every link is at its limit, to the last digit.
+_INFINITE = 1e3
 
 
 class _Partials(NamedTuple):
@@ -41,6 +46,9 @@ class MeanEffect(Functional):
     """For a discrete change, the columns' values before it."""
     weights: Floats
     offset: Floats | float
+    """The part of p that has no coefficient."""
+    offset_steps: Floats | float = 0.0
+    """The same for q."""
     scale: float = 1.0
     of_log: bool = False
     """Whether the effect is on the logarithm of the mean."""
@@ -54,7 +62,7 @@ class MeanEffect(Functional):
         self._moves = None if self.starts is None else self.starts - own
 
     def indices(self, direction: Floats) -> tuple[Floats, Floats]:
-        """Each row's p without its offset, and q, if β were this direction."""
+        """Each row's p and q without their offsets, if β were this direction."""
         index, part = self.model.regressors @ direction, direction[self.columns]
         return index if self._moves is None else index + self._moves @ part, self.steps @ part
 
@@ -75,27 +83,58 @@ class MeanEffect(Functional):
         after, slope, bend, _ = curve(self.model.family, index + step)
         return _Partials(after - level, slope - first, slope, bend - second, bend, bend)
 
+    def limits(self, maximum: Maximum, dropped: Ints, separated: Ints) -> Floats | None:
+        """Each row's `index_limits` before and after a discrete change, under separation.
+
+        None if the change takes no row to or from a limit.
+        """
+        basis, model = maximum.basis, self.model
+        if self._moves is None or self.at_mean or basis.identified()[self.columns].all():
+            return None
+        own = np.zeros(model.nobs)
+        own[separated] = model.family.sides(model.rows.outcome[separated])
+        limits, counted = np.array([own, own]), np.flatnonzero(zeroed(self.weights, dropped))
+        for end, moves in zip(limits, (self._moves, self._moves + self.steps), strict=True):
+            rows = np.zeros((len(counted), model.n_params))
+            rows[:, self.columns] = moves[counted]
+            free = basis.unseen(rows)
+            ends = rows[free] + model.regressors[counted[free]]
+            end[counted[free]] = index_limits(model, maximum, separated, ends)
+        return None if (limits == own).all() else limits
+
     def tangent(self, fit: JointFit) -> Tangent:
-        return _EffectTangent(self, fit.shared(self.model.maximum), fit.dropped)
+        return _EffectTangent(self, fit)
 
     def crossings(self, null: float) -> Crossings | None:
-        if self.of_log and not has_positive_mean(self.model.family):
+        if np.any(self.offset_steps) or (self.of_log and not has_positive_mean(self.model.family)):
             return None
         return sign_of_one(self.steps, self.contrasts.matrix[self.columns[0]], null)
 
 
 class _EffectTangent(Tangent):
-    def __init__(self, effect: MeanEffect, maximum: Maximum, dropped: Ints) -> None:
+    """A separated fit stands for a limit, in which a row that stays at its boundary has no effect.
+
+    If the effect takes some row to or from a boundary, it rests on the separated rows, and so they
+    stay in the average.
+    """
+
+    def __init__(self, effect: MeanEffect, fit: JointFit) -> None:
+        maximum, dropped = fit.shared(effect.model.maximum), fit.dropped
         self._effect, self._coefficients = effect, maximum.coefficients
-        self._absent = effect.model.uncounted(maximum, dropped)[0]
-        # A row that is predicted perfectly has no effect, in the limit that the fit stands for.
-        self._flat = effect.model.separated(maximum, dropped)
+        separated = effect.model.separated(maximum, dropped)
+        self._limits = effect.limits(maximum, dropped, separated) if len(separated) else None
+        if self._limits is None:
+            self._absent, self._flat = absent_rows(fit), separated
+        else:
+            self._absent, self._flat = dropped, NO_ROWS
         shares, h = self._shares, self._partials
         self._value = float((shares * h.h).sum())
         self.gradient = effect.scale * effect.moments(shares * h.p, shares * h.q)
         self.offset = effect.scale * self._value - float(self.gradient @ self._coefficients)
         if not np.isfinite(self.offset):
             raise DegenerateFitError("The model's mean is not defined for some row at this change.")
+        if len(separated) and not self.gradient.any():
+            raise SeparatedError(SEPARATED)
 
     @cached_property
     def _shares(self) -> Floats:
@@ -110,7 +149,11 @@ class _EffectTangent(Tangent):
     @cached_property
     def _indices(self) -> tuple[Floats, Floats]:
         index, step = self._effect.indices(self._coefficients)
-        return index + self._effect.offset, step
+        index, step = index + self._effect.offset, step + self._effect.offset_steps
+        if self._limits is None:
+            return index, step
+        before, after = np.where(self._limits, _INFINITE * self._limits, [index, index + step])
+        return before, after - before
 
     @cached_property
     def _partials(self) -> _Partials:

@@ -10,6 +10,8 @@ from zamrobust.errors import DegenerateFitError
 from zamrobust.models.base import Estimand, Solution
 from zamrobust.models.derived.base import Functional
 from zamrobust.models.derived.solution import DerivedRows, DerivedSolution
+from zamrobust.models.glm.likelihood import failing_if_separated
+from zamrobust.models.glm.model import LikelihoodEstimand
 
 
 class DerivedEstimand(Estimand):
@@ -24,14 +26,16 @@ class DerivedEstimand(Estimand):
         self.linear = contrasts.estimand(self.whole.gradient)
         """The contrast that equals the quantity to first order in the full sample."""
         self.nobs, self.steps = self.linear.nobs, self.linear.steps
+        self.clusterings = self.linear.clusterings
         self.cost = self.linear.cost + functional.row_cost * self.nobs
         self._crossings: dict[float, list[tuple[Estimand, float]] | None] = {}
 
     def solve(self, dropped: Ints = NO_ROWS) -> DerivedSolution:
         fit = self.functional.contrasts.without(dropped)
         if len(dropped):
-            tangent = self.functional.tangent(fit)
-            linear = fit.along(tangent.gradient)
+            with failing_if_separated(self.functional.has_limit):
+                tangent = self.functional.tangent(fit)
+                linear = fit.along(tangent.gradient)
         else:
             tangent, linear = self.whole, self.linear.full
         kind = DerivedRows if isinstance(linear, Solution) else DerivedSolution
@@ -49,6 +53,9 @@ class DerivedEstimand(Estimand):
         if null not in self._crossings:
             found, estimand = self.functional.crossings(null), self.functional.contrasts.estimand
             parts = [(estimand(weights), value) for weights, value in found or ()]
+            for part, _ in parts:
+                if isinstance(part, LikelihoodEstimand):
+                    part.counts_infinite = self.functional.has_limit
             self._crossings[null] = None if found is None else parts
         return self._crossings[null]
 

@@ -45,6 +45,10 @@ class Node(ABC):
     def jet(self, known: Jets) -> Jet:
         """This node's jet, from those of its parts."""
 
+    @abstractmethod
+    def reach(self) -> Floats:
+        """Values whose least and greatest enclose all that the node can take."""
+
     def walls(self, level: float) -> Walls | None:
         return None
 
@@ -56,6 +60,9 @@ class Linear(Node):
 
     def jet(self, known: Jets) -> Jet:
         return known[self]
+
+    def reach(self) -> Floats:
+        return np.array([-np.inf, np.inf] if self.weights.any() else [self.constant])
 
     def walls(self, level: float) -> Walls:
         return [({self: 1.0}, level)]
@@ -71,6 +78,9 @@ class Scaled(Node):
         inner = known[self.inner]
         return inner.chain(self.factor * inner.value + self.constant, self.factor, 0)
 
+    def reach(self) -> Floats:
+        return _products(self.inner.reach(), np.array([self.factor])) + self.constant
+
     def walls(self, level: float) -> Walls | None:
         return self.inner.walls((level - self.constant) / self.factor) if self.factor else None
 
@@ -82,6 +92,9 @@ class Sum(Node):
 
     def jet(self, known: Jets) -> Jet:
         return Jet(*(a + b for a, b in zip(known[self.left], known[self.right], strict=True)))
+
+    def reach(self) -> Floats:
+        return _ends(self.left.reach()) + _ends(self.right.reach())
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +110,12 @@ class Power(Node):
         return base.chain(
             x**power, power * x ** (power - 1), power * (power - 1) * x ** (power - 2)
         )
+
+    def reach(self) -> Floats:
+        low, high = _ends(self.base.reach()).clip(0 if self.exponent % 1 else -np.inf)
+        # A negative power goes to a different infinity on each side of zero.
+        bases = [low or 0.0, high or -0.0, *([-0.0, 0.0] if low < 0 < high else [])]
+        return np.power(bases, self.exponent)
 
     def walls(self, level: float) -> Walls | None:
         power, is_even = self.exponent, not self.exponent % 2
@@ -121,6 +140,9 @@ class Product(Node):
         hessian = a.value * b.hessian + b.value * a.hessian + outer + outer.T
         return Jet(a.value * b.value, a.value * b.gradient + b.value * a.gradient, hessian)
 
+    def reach(self) -> Floats:
+        return _products(self.left.reach(), self.right.reach())
+
     def walls(self, level: float) -> Walls | None:
         if not level:
             return _together([self.left.walls(0), self.right.walls(0)])
@@ -142,10 +164,24 @@ class FunctionCall(Node):
             raise NotEstimableError(f"it takes {self.name}() of {inner.value:.4g}.")
         return inner.chain(function.value(inner.value), *function.slopes(inner.value))
 
+    def reach(self) -> Floats:
+        function = FUNCTIONS[self.name]
+        return np.asarray(function.value(self.argument.reach().clip(*function.domain)))
+
     def walls(self, level: float) -> Walls | None:
         inner = FUNCTIONS[self.name].inverse(np.float64(level))
         # A level outside the function's range is never crossed.
         return self.argument.walls(float(inner)) if np.isfinite(inner) else []
+
+
+def _ends(values: Floats) -> Floats:
+    return np.array([values.min(), values.max()])
+
+
+def _products(left: Floats, right: Floats) -> Floats:
+    """Those of the ends. Infinity is never attained, so zero times it is zero."""
+    products = np.outer(_ends(left), _ends(right)).ravel()
+    return np.where(np.isnan(products), 0, products)
 
 
 def _together(parts: list[Walls | None]) -> Walls | None:

@@ -7,7 +7,7 @@ import numpy as np
 from zamrobust.arrays import Floats
 from zamrobust.errors import DegenerateFitError
 from zamrobust.models.contrasts import Contrasts, JointFit
-from zamrobust.models.derived.averages import sign_of_one
+from zamrobust.models.derived.averages import absent_rows, sign_of_one
 from zamrobust.models.derived.base import Crossings, Functional, Tangent
 from zamrobust.models.glm.means import has_positive_mean, log_mean_curve, mean_curve
 from zamrobust.models.glm.model import LikelihoodModel
@@ -37,8 +37,7 @@ class PointEffect(Functional):
         model, point = self.model, self._origin
         maximum = fit.shared(model.maximum)
         if self.at_median:
-            absent = model.uncounted(maximum, fit.dropped)[0]
-            point = np.median(np.delete(model.regressors, absent, axis=0), axis=0)
+            point = np.median(np.delete(model.regressors, absent_rows(fit), axis=0), axis=0)
         return _PointTangent(self, point, maximum.coefficients)
 
     def crossings(self, null: float) -> Crossings | None:

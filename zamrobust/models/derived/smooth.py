@@ -28,6 +28,7 @@ class SmoothFunction(Functional):
         self._leaves = [node for node in self._nodes if isinstance(node, Linear)]
         self.contrasts = Contrasts(model, np.array([leaf.weights for leaf in self._leaves]))
         self.shift = tree.constant if isinstance(tree, Linear) else None
+        self.has_limit = self.shift is None
         self._zeros = {it: 0.0 for it in self._nodes if isinstance(it, Power) and it.exponent < 0}
         sizes = np.abs(self.tangent(self.contrasts.without(NO_ROWS)).denominators)
         self._zeros = dict(zip(self._zeros, _ZERO * sizes, strict=True))

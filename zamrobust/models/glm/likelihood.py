@@ -1,13 +1,14 @@
 """A likelihood's maximum on any subset of the rows, with separated rows left out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from zamrobust.arrays import Bools, Floats, Ints, zeroed
-from zamrobust.errors import NotConvergedError, NotEstimableError
+from zamrobust.errors import DegenerateFitError, NotConvergedError, NotEstimableError
 from zamrobust.models.glm.effects import EffectSeparation, matching_totals
 from zamrobust.models.glm.families import Family, PowerVariance
 from zamrobust.models.glm.information import InformationMatrix
@@ -22,6 +23,21 @@ SEPARATED = (
     "(such as a category in which every outcome is 0), and the other rows do not determine it, "
     "whatever the fit printed. Remove those rows or regressors."
 )
+
+
+class SeparatedError(NotEstimableError):
+    """The contrast may be infinite. A quantity that is made of it may still have a limit."""
+
+
+@contextmanager
+def failing_if_separated(has_limit: bool) -> Iterator[None]:
+    """For a quantity that may have a limit, separation is a failure, which clears no set."""
+    try:
+        yield
+    except SeparatedError as error:
+        if not has_limit:
+            raise
+        raise DegenerateFitError(f"The estimate cannot be computed: {error}") from None
 
 
 class Observations(NamedTuple):
@@ -145,7 +161,7 @@ class Likelihood:
         """The axes of a new span, and the point in it that is nearest to `index`."""
         if not span.basis.rank:
             cause = "the effects leave the regressors no variation, or " if self.factors else ""
-            raise NotEstimableError(f"No coefficient has a finite estimate, as {cause}{SEPARATED}")
+            raise SeparatedError(f"No coefficient has a finite estimate, as {cause}{SEPARATED}")
         axes, fitted = span.axes(), np.where(span.weights > 0, index - self.rows.offset, 0)
         coordinates = (span.weights * fitted) @ axes
         if not span.absorber:
@@ -218,12 +234,16 @@ class Likelihood:
         differs[dropped] = False
         return np.flatnonzero(differs)
 
-    def uncounted(self, fit: Maximum, dropped: Ints) -> tuple[Ints, KeptDesign]:
-        """The rows that small-sample corrections leave out, and the span whose rank they count.
+    def left_out(self, fit: Maximum, dropped: Ints) -> Ints:
+        """The rows that are not in a refit's sample: those dropped, and those that this separates.
 
-        Rows that a drop separates leave the sample. If the user's own fit was separated, its
-        standard errors counted such rows and their columns, and so does every refit.
+        If the user's own fit was separated, it counted such rows, and so does every refit.
         """
-        if not self.is_separated:
-            return np.sort(np.append(dropped, self.separated(fit, dropped))), fit.span
-        return dropped, self.span_without(dropped)
+        if self.is_separated:
+            return dropped
+        return np.sort(np.append(dropped, self.separated(fit, dropped)))
+
+    def uncounted(self, fit: Maximum, dropped: Ints) -> tuple[Ints, KeptDesign]:
+        """The rows that small-sample corrections leave out, and the span whose rank they count."""
+        span = self.span_without(dropped) if self.is_separated else fit.span
+        return self.left_out(fit, dropped), span

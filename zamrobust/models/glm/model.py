@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints, ratio, zeroed
-from zamrobust.errors import NotEstimableError
 from zamrobust.models.base import Estimand, Model, Solution
 from zamrobust.models.covariance import Adjustment, Covariance, require_variance
 from zamrobust.models.degenerate import se_optional
@@ -21,6 +20,8 @@ from zamrobust.models.glm.likelihood import (
     Likelihood,
     Maximum,
     Observations,
+    SeparatedError,
+    failing_if_separated,
 )
 from zamrobust.models.grouping import twins
 from zamrobust.models.outliers import outlying_sets
@@ -83,13 +84,16 @@ class LikelihoodModel(Likelihood, Model):
 
 class LikelihoodEstimand(Estimand):
     steps = 5
+    counts_infinite = False
+    """Whether an infinite estimate may meet a target, as when its sign decides an effect's."""
 
     def __init__(self, model: LikelihoodModel, contrast: Floats) -> None:
         self.model, self.contrast, self.nobs = model, contrast, model.nobs
         self.cost, self.clusterings = model.refit_cost, model.covariance.clusters
 
     def solve(self, dropped: Ints = NO_ROWS) -> "LikelihoodSolution":
-        return LikelihoodSolution(self, dropped)
+        with failing_if_separated(self.counts_infinite):
+            return LikelihoodSolution(self, dropped)
 
     @cached_property
     def outliers(self) -> list[Ints]:
@@ -109,7 +113,7 @@ class LikelihoodSolution(Solution):
         self.fit = fit = model.maximum(dropped)
         self._separated = model.separated(fit, dropped)
         if len(self._separated) and not fit.basis.determines(contrast):
-            raise NotEstimableError(SEPARATED)
+            raise SeparatedError(SEPARATED)
         fit.basis.require(contrast)
         self._direction = direction = contrast @ fit.basis.transform
         self._terms, self._weights = fit.point.terms, zeroed(model.weights, self._separated)
