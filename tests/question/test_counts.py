@@ -77,3 +77,15 @@ def test_it_is_pyfixests_event_study(shared):
 def test_refusals(panel, given, message):
     with pytest.raises(zr.InputError, match=message):
         zr.ols("y ~ c3_3 + w", panel).audit(zr.count_weighted(given))
+
+
+def test_it_counts_the_cells_of_a_wrapped_event_study(panel):
+    pf = pytest.importorskip("pyfixest")
+    pytest.importorskip("numpy", "2.1", reason="pyfixest's event studies need it")
+    frame = panel.assign(cohort=np.select([panel.unit < 6, panel.unit < 14], [2, 3], 0))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        study = pf.event_study(frame, "y", "unit", "year", "cohort", estimator="saturated")
+        expected = study.aggregate().loc[0].iloc[:2].astype(float)
+        audit = zr.audit(study, zr.count_weighted("rel_time::0"), data=frame, method="amip")
+    assert np.allclose([audit.estimate, audit.se], expected)

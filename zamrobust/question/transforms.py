@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from zamrobust.arrays import Floats
+from zamrobust.arrays import Bools, Floats
 
 # Enough rows to tell a transform from a correlate. Every pair of columns is tried on the fewer.
 _ROWS, _ROWS_FOR_PAIRS = 2_000, 500
@@ -20,13 +20,16 @@ _FEWEST_ROWS = 8
 _BINS = 20
 
 
-def _roughness(columns: Floats) -> Floats:
-    """The share of the ranks' variance that lies between neighbouring rows: 1 for noise."""
-    ranks = pd.DataFrame(columns).rank().to_numpy()
+def _ranks(columns: Floats) -> Floats:
+    return np.asarray(pd.DataFrame(columns).rank())
+
+
+def _roughness(ranks: Floats) -> Floats:
+    """The share of the variance that lies between neighbouring rows: 1 for noise."""
     return np.asarray(np.square(np.diff(ranks, axis=0)).mean(axis=0) / (2 * ranks.var(axis=0)))
 
 
-def _turns_seldom(columns: Floats) -> Floats:
+def _turns_seldom(columns: Floats) -> Bools:
     travel = np.abs(np.diff(columns, axis=0)).sum(axis=0)
     return np.asarray(travel <= _MOST_TRAVEL * np.ptp(columns, axis=0))
 
@@ -41,23 +44,24 @@ def _standardised(values: Floats) -> Floats:
     return np.asarray((values - values.mean(axis=0)) / values.std(axis=0).clip(1e-300))
 
 
-def _functions(x: Floats, columns: Floats) -> Floats:
+def _functions(x: Floats, columns: Floats) -> Bools:
     """Marks the columns that follow x along a simple curve. The rows must be sorted by x.
 
     A column that is constant in groups, as x is, follows it too, but along no simple curve. One
     that is a straight line with noise, as a lag is, is another variable.
     """
-    roughness, (levels, codes) = _roughness(columns), np.unique(x, return_inverse=True)
-    found = _turns_seldom(columns) & (roughness < _BEYOND_CHANCE)
+    ranks, (levels, codes) = _ranks(columns), np.unique(x, return_inverse=True)
+    roughness = _roughness(ranks)
+    found = _turns_seldom(ranks) & (roughness < _BEYOND_CHANCE)
     near = np.flatnonzero(roughness < _NEARLY_EXACT)
     if len(near) and len(levels) > 2:
-        means = pd.DataFrame(columns[:, near]).groupby(codes * _BINS // len(levels)).mean()
-        is_curved = _roughness(_left_by([x], columns[:, near])) < _BEYOND_CHANCE
+        means = pd.DataFrame(ranks[:, near]).groupby(codes * _BINS // len(levels)).mean()
+        is_curved = _roughness(_ranks(_left_by([x], columns[:, near]))) < _BEYOND_CHANCE
         found[near] |= _turns_seldom(means.to_numpy()) & is_curved
     return np.asarray(found | _explained([x], [x**2], columns))
 
 
-def _explained(given: Sequence[Floats], added: Sequence[Floats], columns: Floats) -> Floats:
+def _explained(given: Sequence[Floats], added: Sequence[Floats], columns: Floats) -> Bools:
     """Marks the columns of which the added terms explain nearly all that the given ones leave.
 
     Absolute residuals keep a few extreme rows from deciding it.
@@ -66,7 +70,7 @@ def _explained(given: Sequence[Floats], added: Sequence[Floats], columns: Floats
     return np.asarray((after < _LEFT_BY_PRODUCT * before) & (before > 1e-7))
 
 
-def _products(x: Floats, other: Floats, columns: Floats) -> Floats:
+def _products(x: Floats, other: Floats, columns: Floats) -> Bools:
     x, other = _standardised(x), _standardised(other)
     return _explained([x, x**2, other, other**2], [x * other, x**2 * other], _standardised(columns))
 
