@@ -24,9 +24,9 @@ def _ranks(columns: Floats) -> Floats:
     return np.asarray(pd.DataFrame(columns).rank())
 
 
-def _roughness(ranks: Floats) -> Floats:
+def _roughness(columns: Floats) -> Floats:
     """The share of the variance that lies between neighbouring rows: 1 for noise."""
-    return np.asarray(np.square(np.diff(ranks, axis=0)).mean(axis=0) / (2 * ranks.var(axis=0)))
+    return np.asarray(np.square(np.diff(columns, axis=0)).mean(axis=0) / (2 * columns.var(axis=0)))
 
 
 def _turns_seldom(columns: Floats) -> Bools:
@@ -56,7 +56,7 @@ def _functions(x: Floats, columns: Floats) -> Bools:
     near = np.flatnonzero(roughness < _NEARLY_EXACT)
     if len(near) and len(levels) > 2:
         means = pd.DataFrame(ranks[:, near]).groupby(codes * _BINS // len(levels)).mean()
-        is_curved = _roughness(_ranks(_left_by([x], columns[:, near]))) < _BEYOND_CHANCE
+        is_curved = _roughness(_left_by([x], columns[:, near])) < _BEYOND_CHANCE
         found[near] |= _turns_seldom(means.to_numpy()) & is_curved
     return np.asarray(found | _explained([x], [x**2], columns))
 
