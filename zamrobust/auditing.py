@@ -49,6 +49,8 @@ class AuditResult:
     effort: Effort | None = None
     """For `from_function`, the refits that were spent, and those that failed."""
     findings: dict[str, Finding]
+    beyond_limit: dict[str, Dropped]
+    """For targets with no set within the `limit`: any larger set that a refit has beyond."""
     settings: Settings
     sample: Sample
     observed: Bools | None
@@ -134,8 +136,13 @@ def describe_set(
     return fields
 
 
-def _approximate(question: Question, refits: Refits, target: Target) -> tuple[Approximation, Trial]:
-    """The approximation, and its refit for the search to start from."""
+def _approximate(
+    question: Question, refits: Refits, target: Target, beyond: dict[Target, Dropped]
+) -> tuple[Approximation, Trial]:
+    """The approximation, and its refit for the search to start from.
+
+    A set beyond the search's limit goes into `beyond`, for every target that it meets.
+    """
     full = question.estimand.full
     refits.turn_to(full)
     margin, mix = target.margin(full), target.score_mix(full)
@@ -151,6 +158,11 @@ def _approximate(question: Question, refits: Refits, target: Target) -> tuple[Ap
         predicted_change=None if predicted is None else predicted - target.value_at(margin),
         achieved=trial is not None and target.met(trial.solution),
     )
+    if trial and len(trial.chosen) > question.limit:
+        for one in question.targets:
+            if one.met(trial.solution):
+                known = beyond.get(one, approximation)
+                beyond[one] = min(known, approximation, key=lambda it: it.n_drop or 0)
     return approximation, trial or refits.start
 
 
@@ -175,10 +187,12 @@ class _SmallestSets:
         return self._known[key]
 
 
-def _unless_contradicted(bounds: dict[Target, Proof], refits: Refits) -> dict[Target, Proof]:
+def _unless_contradicted(
+    bounds: dict[Target, Proof], sizes: dict[Target, int]
+) -> dict[Target, Proof]:
     """Bounds build on each other and share their algebra, so one false bound voids them all."""
-    for target, chosen in refits.best.items():
-        if bounds[target].lower_bound > len(chosen):
+    for target, size in sizes.items():
+        if bounds[target].lower_bound > size:
             warnings.warn(
                 f"A lower bound ({bounds[target].method}) is contradicted by a refit, so this "
                 "audit's bounds are withdrawn. This is a fault in zamrobust: please report it.",
@@ -193,6 +207,7 @@ def run_audit(question: Question) -> AuditResult:
     estimand, units, settings = question.estimand, question.units, question.settings
     targets, searching = question.targets, settings.method == "search"
     approximations, ledger = {}, estimand.ledger
+    beyond: dict[Target, Dropped] = {}
     with progress(f"Auditing {question.label}") as bar:
         refits = Refits(estimand, units, targets, question.limit, bar.update)
         prover = Prover(
@@ -204,7 +219,7 @@ def run_audit(question: Question) -> AuditResult:
             estimand.full.per_row().estimate_scores  # noqa: B018
         for target in ledger.in_turn(targets) if ledger else targets:
             refits.pursued = target
-            approximations[target], start = _approximate(question, refits, target)
+            approximations[target], start = _approximate(question, refits, target, beyond)
             if searching:
                 search = Search(refits, target, proofs.closed_form(target))
                 search.begin(start)
@@ -220,7 +235,9 @@ def run_audit(question: Question) -> AuditResult:
         bounds = {target: proofs.best(target) if proving else Proof() for target in targets}
 
     findings = {}
-    for target, proof in _unless_contradicted(bounds, refits).items():
+    sizes = {target: dropped.n_drop or 0 for target, dropped in beyond.items()}
+    sizes |= {target: len(chosen) for target, chosen in refits.best.items()}
+    for target, proof in _unless_contradicted(bounds, sizes).items():
         findings[target.name] = Finding(
             **sets.describe(target, approximations[target]),
             target=target.name,
@@ -242,6 +259,11 @@ def run_audit(question: Question) -> AuditResult:
         unidentified_at=None if refits.unidentified is None else len(refits.unidentified),
         effort=ledger.effort() if ledger else None,
         findings={name: findings[name] for name in settings.targets},
+        beyond_limit={
+            target.name: dropped
+            for target, dropped in beyond.items()
+            if findings[target.name].n_drop is None
+        },
         settings=settings,
         sample=question.sample,
         observed=Units(estimand.nobs, None, units.weightless).eligible,

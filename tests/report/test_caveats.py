@@ -48,7 +48,7 @@ def test_rows_of_weight_zero_are_in_no_description():
         for part in (data, data[data.w > 0])
     )
     rows = 5 * whole["sign"].n_drop
-    assert f"with {rows} of the rows" in whole.summary()
+    assert f"with {rows} rows" in whole.summary()
     pd.testing.assert_frame_equal(whole.dropped_rows(), weighted.dropped_rows())
     ax = whole.plot_scores()
     assert [patch.get_data().values.sum() for patch in ax.patches] == [20, whole["sign"].n_drop]

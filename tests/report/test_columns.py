@@ -54,8 +54,8 @@ def test_a_pvalue_is_not_rounded_across_the_size_of_the_test(ratio, level):
 def test_columns_are_chosen_and_bring_their_own_notes(audit):
     for write in (audit.to_text, audit.to_markdown, audit.to_latex, audit.to_html):
         text = write(columns=["lower_bound", "n_drop"])
-        assert text.index("Lower") < text.index("dropped")
-        assert not re.search("Approx|Share", text)
+        assert text.index("At least") < text.index("dropped")
+        assert not re.search("AMIP|Share", text)
     assert f"{audit['sign'].amip.se:.4f}" in audit.to_text(columns="amip_estimate")
     with pytest.raises(zr.InputError, match="Did you mean 'pvalue'"):
         audit.to_text(columns=["p_value"])
@@ -74,9 +74,9 @@ def test_contrasts_take_names(data):
 
 def test_an_iv_table_breaks_no_cell(data):
     table = zr.AuditTable({"2SLS": zr.iv("y ~ [x ~ z]", data.assign(y=1e3 * data.y)).audit("x")})
-    for audit in (table, table["2SLS"]):
-        assert len(str(audit).split("---\n")[1].split("\n\n")[0].splitlines()) == 4
-        assert "{tabular}[t]" not in audit.to_latex() and "resizebox" not in audit.to_latex()
+    for audit, lines in ((table, 4), (table["2SLS"], 3)):
+        assert len(str(audit).split("---\n")[1].split("\n\n")[0].splitlines()) == lines
+        assert "{tabular}[t]" not in audit.to_latex()
 
 
 def test_what_holds_for_all_is_said_once(data):
@@ -84,13 +84,13 @@ def test_what_holds_for_all_is_said_once(data):
     outcomes = "negative, no longer significantly positive or significantly negative"
     for text in map(flat, (audit, audit.summary())):
         assert outcomes in text and text.count("the search found no set") == 1
-    assert flat(zr.AuditTable(dict.fromkeys("abc", audit))).count("12 groups of g") == 1
+    assert flat(zr.AuditTable(dict.fromkeys("abc", audit))).count("groups are dropped, by g") == 1
 
 
 def test_certify_is_suggested_only_where_it_could_help(audit, data):
     assert not audit["both"].exact and audit["both"].could_narrow
-    assert "certify=True" in str(audit) and "certify=True" in audit.summary()
-    assert [line[0] for line in audit.to_latex().splitlines() if "certify" in line] == ["%"]
+    assert "certify=True" in str(audit) and "certify=True" in audit._repr_html_()
+    assert "certify" not in audit.summary() + audit.to_latex() + audit.to_html()
     fit = zr.ols("y ~ x", data)
     exact, certified = fit.audit("x", unit="g"), fit.audit("x", unit="g", certify=True)
     assert "certify" not in str(exact) + str(certified)
@@ -98,4 +98,4 @@ def test_certify_is_suggested_only_where_it_could_help(audit, data):
 
 def test_the_summary_goes_into_latex(data):
     latex = zr.ols("y ~ x", data).audit("x", name="a_b & c").summary().to_latex()
-    assert r"a\_b \& c" in latex and r"95\% interval" in latex and "certify" not in latex
+    assert r"a\_b \& c" in latex and r"\%)" in latex and "certify" not in latex

@@ -29,12 +29,19 @@ def test_groups_go_by_their_labels(kind):
     else:
         data["g"] = data.g.map(states).astype("category")
     audit = zr.ols("y ~ x", data).audit("x", unit="g", targets="sign", max_share=0.4)
-    drawn = [text.get_text() for text in audit.plot().texts]
+    drawn = " ".join(text.get_text() for text in audit.plot().texts)
     forest = " ".join(text.get_text() for text in zr.AuditTable({"a": audit}).plot().texts)
     pyplot.close("all")
     dropped = {states[code] for code in audit["sign"].positions % 12}
     assert len(dropped) > 1
-    for text in (audit, audit.summary(), zr.AuditTable({"a": audit}).to_latex(), drawn, forest):
+    for text in (
+        audit,
+        audit.summary(),
+        audit.to_latex(),
+        zr.AuditTable({"a": audit}),
+        drawn,
+        forest,
+    ):
         assert {name for name in states.values() if name in flat(text)} == dropped
 
 
@@ -48,7 +55,9 @@ def test_singles_are_those_of_statsmodels_own_refits(n, unit):
     ]
     assert list(audit.singles("significance")) == expected and len(expected) > 2
     for text in map(flat, (audit, audit.summary())):
-        assert f"Any one of {len(expected)} " in text and f"{expected[0]}, {expected[1]}," in text
+        assert (
+            f"Any one of {len(expected)} " in text and f"{expected[0]}, {expected[1]}," not in text
+        )
     assert audit.singles("both").empty
 
 

@@ -1,11 +1,14 @@
 """The plots show the audit's numbers, whatever the names and however many rows."""
 
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
 from matplotlib import pyplot
 from matplotlib.mathtext import MathTextParser
+from matplotlib.text import Text
 
 import zamrobust as zr
 
@@ -173,3 +176,30 @@ def test_groups_without_leverage_do_not_set_the_scale():
     (edge,) = (line for line in ax.lines if "off the scale" in line.get_label())
     assert 1 <= len(edge.get_xdata()) <= 5
     assert np.ptp(ax.get_ylim()) < np.ptp(ax.lines[0].get_ydata()) / 20
+
+
+def assert_legible(ax):
+    """Every piece of text lies within the figure, and covers no other."""
+    figure = ax.figure
+    figure.canvas.draw()
+    low, high = sorted(ax.get_ylim())
+    ticks = [it for it in ax.get_yticklabels() if low <= it.get_position()[1] <= high]
+    labels = [ax.xaxis.label, ax.xaxis.offsetText, ax.yaxis.label, ax._left_title]
+    texts = [it for it in [*ax.texts, *ticks, *labels] if it.get_text()]
+    boxes = {it: Text.get_window_extent(it).padded(-1) for it in texts}
+    for text, box in boxes.items():
+        assert figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max), text
+    assert [(a, b) for a, b in combinations(boxes, 2) if boxes[a].overlaps(boxes[b])] == []
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_no_text_is_cut_off_or_covered(given):
+    data = simulate(700, effect=0.15).assign(y=lambda it: 1e-6 * it.y)
+    data["g"] = data.g.map("Administrative District Number {}".format)
+    fit = zr.ols("y ~ t", data, cluster="g")
+    audit = fit.audit("t", unit="g", name="The effect of the programme on monthly earnings")
+    assert audit["significance"].n_drop <= 5
+    table = zr.AuditTable({"A long label for the first of the fits": audit, "B": audit})
+    plots = [audit.plot, audit.plot_scores, audit.plot_leverage, table.plot]
+    for plot in [*plots, fit.group_table("t").plot]:
+        assert_legible(plot(ax=pyplot.subplots(layout="constrained")[1] if given else None))

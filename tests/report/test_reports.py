@@ -113,9 +113,11 @@ def test_the_bracket_is_stated(audit, n_drop, bound, in_table, in_summary):
 
 
 def test_not_found_says_how_far_the_search_went(data):
-    audit = zr.ols("y ~ t", data).audit("t", targets="both", max_share=0.025)
+    sturdy = data.assign(y=data.y + 5 * data.t)
+    audit = zr.ols("y ~ t", sturdy).audit("t", targets="both", max_share=0.025)
     table = zr.AuditTable({"one": audit})
-    assert all("up to 3 rows" in flat(text) for text in (audit, table, table.summary()))
+    assert all("up to 3 rows" in flat(text) for text in (audit, table.summary()))
+    assert "up to 2.5% of the sample" in flat(table)
     assert audit.to_frame().n_drop.isna().all()
     assert strict(audit.to_json())["audits"][0]["findings"][0]["n_drop"] is None
     with pytest.raises(zr.InputError, match="up to 3 rows"):
@@ -133,7 +135,10 @@ def test_a_missed_refit_is_reported(audit):
     missed = with_sign(audit, amip=replace(audit["sign"].amip, achieved=False))
     assert "(miss)" in str(missed) and "misses the target" in missed.summary()
     failed = with_sign(audit, amip=replace(missed["sign"].amip, estimate=None, se=None))
-    assert "no fit" in str(failed) and "cannot be fitted" in failed.summary()
+    assert (
+        "no fit" in failed.to_text(columns="amip_estimate")
+        and "cannot be fitted" in failed.summary()
+    )
 
 
 def test_groups_are_counted(data):
@@ -141,7 +146,7 @@ def test_groups_are_counted(data):
     size = audit["significance"].n_drop
     assert "Groups" in str(audit) and "120 rows in 20 groups of village" in flat(audit)
     assert f"Dropping {size} group" in audit.summary()
-    assert f"with {6 * size} of the rows" in audit.summary()
+    assert f"with {6 * size} rows" in audit.summary()
     assert len(strict(audit.to_json())["audits"][0]["findings"][0]["groups"]) == size
 
 
@@ -156,13 +161,14 @@ def test_a_collapsed_first_stage_is_visible():
     )
     assert before > 10 > after
     assert f"{before:.1f}" in str(audit) and f"{after:.2f}!" in str(audit)
-    assert f"from {before:.1f} to {after:.2f}: the first stage has collapsed" in audit.summary()
+    said = (f"F = {before:.1f}", f"F = {after:.2f}", "the first stage has collapsed")
+    assert all(words in audit.summary() for words in said)
 
 
 def test_sentences_name_the_side_of_the_null(data):
     summary = zr.ols("y ~ t", data).audit("t", null=0.9, level=0.9).summary()
-    assert "90% interval" in summary
-    assert "makes the estimate above 0.9" in summary and "significantly below 0.9" in summary
+    assert "against 0.9, at the 10% level" in summary
+    assert "makes it above 0.9" in summary and "significantly below 0.9" in summary
 
 
 @given(st.floats(-1e12, 1e12), st.sampled_from([1e-12, 1.0, 1e12]), st.sampled_from([0.0, 0.5]))
@@ -209,9 +215,10 @@ def test_dropped_rows_beside_the_rest(data):
 
 def test_mexico_reads_as_published(shared):
     mexico = case("microcredit/Mexico")
-    text = str(zr.ols(mexico.formula, mexico.data).audit("treatment"))
-    assert "-4.549 (5.879)" in text and "7.030 (2.550)" in text
-    assert "significantly positive: 9 rows do it, and no fewer can" in text
+    audit = zr.ols(mexico.formula, mexico.data).audit("treatment")
+    assert "-4.549 (5.879)" in str(audit)
+    assert "15 7.030 (2.550)" in flat(audit.to_text(columns=["amip_n_drop", "amip_estimate"]))
+    assert "Dropping 9 rows (0.054%) makes it significantly positive" in audit.summary()
 
 
 def test_tables_do_not_import_matplotlib():

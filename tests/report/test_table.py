@@ -140,3 +140,12 @@ def test_csv_disarms_formulas_and_keeps_numbers():
     assert [row[3] for row in rows] == ["-1.5"] * len(formulas)
     assert [row[4] for row in rows] == ["-2", "-3.5e2", "", "a\n=1", "a-b", "0.1", "True", "plain"]
     pd.testing.assert_frame_equal(frame.set_axis(formulas), before)
+
+
+def test_latex_breaks_a_long_frame_between_pages(tmp_path):
+    frame = pd.DataFrame({"name": [f"row{at}x" for at in range(130)], "value": 1.5})
+    text = compiled(
+        tmp_path, "Before. " + render_frame(frame, "latex", title="Long", notes=["End"])
+    )
+    assert re.findall(r"row\d+x", text) == list(frame.name)
+    assert text.count("value") == 1 + text.count("(continued)") > 2 and text.count("End") == 1

@@ -73,8 +73,16 @@ def test_shipped_figures_are_the_papers(shared):
 def test_mexico(everything):
     lines = [" ".join(line.split()) for line in everything.to_text().splitlines()]
     assert "Mexico of 16,560 -4.549 (5.879) of 16,560 -4.549 (5.879)" in lines
-    assert "both 15 7.030 (2.549) 15 7.030 (2.550) 9 exact match" in lines
+    assert "both 15 7.030 (2.549) 15 7.030 (2.550) 9 9 match" in lines
     assert everything.audits["Mexico"]["sign"].n_drop == 1
+
+
+def test_each_case_says_who_carries_it(everything):
+    rows = everything.to_frame().set_index(["case", "target"])
+    assert rows.concentration_largest_share.between(0, 1).all()
+    assert rows.concentration_flagged["Mexico"].all()
+    assert not rows.concentration_flagged["Mongolia"].any()
+    assert everything.to_html().count("Who carries the estimate?") == 3
 
 
 def test_huber_needs_more_rows_than_ols(everything):

@@ -13,6 +13,8 @@ from zamrobust.auditing import AuditResult
 from zamrobust.bounds.singles import single_units
 from zamrobust.errors import DegenerateFitError, InputError, UnsupportedModelError
 from zamrobust.hosts.provenance import Provenance
+from zamrobust.hosts.specification import Specification
+from zamrobust.influence.concentration import Concentration, concentrations
 from zamrobust.influence.points import Points
 from zamrobust.influence.scores import Influence
 from zamrobust.models.ledger import completing
@@ -22,6 +24,7 @@ from zamrobust.question.selection import select
 from zamrobust.report import wording
 from zamrobust.report.code import condition
 from zamrobust.report.dropped import compare_dropped
+from zamrobust.report.export import concentration_frame
 from zamrobust.search.path import trace_path
 
 if TYPE_CHECKING:
@@ -75,6 +78,34 @@ class Audit(Exportable):
         asked, result = self.question, self.result
         full, labels, weightless = asked.estimand.full, asked.sample.labels, asked.units.weightless
         return Influence(asked.label, full, labels, result.level, result.null, weightless)
+
+    @property
+    def specification(self) -> Specification:
+        """The fit's errors, weights and effects, as the tables' notes give them."""
+        return self._provenance.specification if self._provenance else Specification()
+
+    @cached_property
+    def concentrations(self) -> dict[str, Concentration]:
+        """`concentration()` as the reports use it; empty where the fit has none."""
+        try:
+            return concentrations(self.question)
+        except UnsupportedModelError:
+            return {}
+
+    def concentration(self) -> pd.DataFrame:
+        """Who carries the estimate. It describes the fit, and tests nothing.
+
+        Returns:
+            A line for `"rows"`, and one for the `unit` and for each cluster variable. `largest`
+            is the label of the one among the `units` that moves the estimate most when left out,
+            and `largest_share` is its share of the jackknife variance. `effective` is the number
+            of units that in effect make up that variance, and `by_design` the number that in
+            effect identify the estimate. `flagged` is true if either is below 4.
+        """
+        if not self.concentrations:
+            # This raises the reason.
+            concentrations(self.question)
+        return concentration_frame(self)
 
     def _singles(self, target: str, most_refits: float = math.inf) -> tuple[pd.Index, int]:
         question, finding = self.question, self[target]
@@ -172,7 +203,9 @@ class Audit(Exportable):
 
     def _points(self, target: str | None) -> tuple[Points, str]:
         target = self._target(target)
-        return Points.of(self.question, self[target].positions), target
+        return Points.of(
+            self.question, wording.confirmed(self.result, self[target]).positions
+        ), target
 
     def plot(self, ax: "Axes | None" = None, *, max_drop: int | None = None) -> "Axes":
         """The estimate and its interval against the number dropped, and each target's bracket.

@@ -1,6 +1,6 @@
 """One set of rows or groups that overturns every audit in a table."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from zamrobust.report.code import condition
 from zamrobust.report.columns import Choice
 from zamrobust.report.common import common_summary, common_table, with_common_set
 from zamrobust.report.export import audits_json, common_frame, common_record
-from zamrobust.report.summary import Prose
+from zamrobust.report.prose import Prose
 from zamrobust.report.table import Table
 from zamrobust.search.common import search_common
 from zamrobust.search.refits import Refits
@@ -130,7 +130,7 @@ class CommonSet(Exportable):
     def _results(self) -> dict[str, AuditResult]:
         return with_common_set(self.finding, self._own_results())
 
-    def _table(self, columns: Choice, fits: Callable[[Table], bool] = Table.fits_text) -> Table:
+    def _table(self, columns: Choice, *, paper: bool) -> Table:
         return common_table(self.finding, self._audits, columns)
 
     def to_frame(self) -> pd.DataFrame:
@@ -140,7 +140,7 @@ class CommonSet(Exportable):
     def to_json(self) -> str:
         """The table's own JSON, and `common_set` with the set's labels and each refit."""
         origins = {label: audit.origin for label, audit in self._audits.items()}
-        return audits_json(self._own_results(), origins, common_set=common_record(self.finding))
+        return audits_json(self._audits, origins, common_set=common_record(self.finding))
 
     def to_code(self, language: str = "stata", *, id: Any = None, frame: str = "df") -> str:
         """One condition that drops the set from every fit. See `Audit.to_code`."""

@@ -1,7 +1,7 @@
 """The output formats of everything that holds audits."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 import pandas as pd
@@ -11,9 +11,11 @@ from zamrobust.question.base import Question
 from zamrobust.report.columns import Choice
 from zamrobust.report.export import audits_frame, audits_json, rows_frame, safe_csv
 from zamrobust.report.layout import lay_out
+from zamrobust.report.prose import Prose
 from zamrobust.report.subject import Subject
-from zamrobust.report.summary import Prose, summarize
+from zamrobust.report.summary import summarize
 from zamrobust.report.table import Table
+from zamrobust.report.table_summary import summarize_table
 
 
 class Audited(Subject, Protocol):
@@ -36,12 +38,12 @@ class Exportable(ABC):
     def _results(self) -> dict[str, AuditResult]:
         return {label: audit.result for label, audit in self._labelled().items()}
 
-    def _table(self, columns: Choice, fits: Callable[[Table], bool] = Table.fits_text) -> Table:
-        return lay_out(self._labelled(), columns, fits, single=self._single)
+    def _table(self, columns: Choice, *, paper: bool) -> Table:
+        return lay_out(self._labelled(), columns, single=self._single, paper=paper)
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each audit and target."""
-        return audits_frame(self._results())
+        return audits_frame(self._labelled())
 
     def to_csv(self, *, rows: bool = False) -> str:
         """`to_frame()` as CSV, with no cell that a spreadsheet would run as a formula.
@@ -59,38 +61,42 @@ class Exportable(ABC):
     def to_json(self) -> str:
         """Strict JSON, with a `format_version` and the dropped rows' labels and positions."""
         origins = {label: audit.origin for label, audit in self._labelled().items()}
-        return audits_json(self._results(), origins)
+        return audits_json(self._labelled(), origins)
 
     def to_text(self, *, columns: Choice = None) -> str:
         """The table as plain text, within 100 columns.
 
         Args:
             columns: Which to show, in order: any of `n_drop`, `share`, `estimate`, `pvalue`,
-                `first_stage`, `lower_bound`, `amip_n_drop`, `amip_estimate`, `amip_pvalue`
-                and `amip_first_stage`.
+                `first_stage`, `lower_bound`, `amip_n_drop`, `amip_share`, `amip_estimate`,
+                `amip_pvalue` and `amip_first_stage`.
         """
-        return self._table(columns).to_text()
+        return self._table(columns, paper=False).to_text()
 
     def to_markdown(self, *, columns: Choice = None) -> str:
         """The table as a Markdown pipe table, with its notes. See `to_text` for `columns`."""
-        return self._table(columns, lambda _: True).to_markdown()
+        return self._table(columns, paper=True).to_markdown()
 
     def to_latex(
         self, caption: str | None = None, label: str | None = None, *, columns: Choice = None
     ) -> str:
         """The table as a LaTeX float, for booktabs. The caption is plain text, and is escaped."""
-        return self._table(columns, Table.fits_latex).to_latex(caption, label)
+        return self._table(columns, paper=True).to_latex(caption, label)
 
     def to_html(self, *, columns: Choice = None) -> str:
         """The table as an HTML fragment that carries its own styles."""
-        return self._table(columns, lambda _: True).to_html()
+        return self._table(columns, paper=True).to_html()
 
     def summary(self) -> Prose:
-        """The findings in sentences, as a string that a notebook shows as prose."""
-        return summarize(self._labelled())
+        """A paragraph for a paper, as a string that a notebook shows as prose."""
+        audits = self._labelled()
+        if len(audits) != 1:
+            return summarize_table(audits)
+        ((label, audit),) = audits.items()
+        return summarize(audit, label)
 
     def __repr__(self) -> str:
         return self.to_text()
 
     def _repr_html_(self) -> str:
-        return self.to_html()
+        return self._table(None, paper=False).to_html()

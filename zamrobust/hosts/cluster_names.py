@@ -1,4 +1,4 @@
-"""The user's own name and labels for a fit's clusters."""
+"""The user's own name and labels for a fit's clusters or effects."""
 
 from collections.abc import Iterator
 from copy import copy
@@ -8,16 +8,17 @@ import pandas as pd
 from zamrobust.models.grouping import Grouping
 from zamrobust.sample import Sample
 
+_NAMELESS = ("the cluster variable", "the fixed effects", "the effects")
 _FIRST_ROWS = 200
 """Comparing these few rules out nearly every other column, without a pass over it."""
 
 
 def column_of(clusters: Grouping) -> str | None:
-    """None for statsmodels and linearmodels, which keep only the clusters' codes."""
-    return None if clusters.name == "the cluster variable" else clusters.name.strip("'")
+    """None where the fitting library keeps only the codes."""
+    return None if clusters.name in _NAMELESS else clusters.name.strip("'")
 
 
-def _columns(sample: Sample) -> Iterator[pd.Series]:
+def fitted_columns(sample: Sample) -> Iterator[pd.Series]:
     labels = sample.labels
     for level in range(labels.nlevels):
         if labels.names[level] is not None:
@@ -45,11 +46,11 @@ def _renamed(clusters: Grouping, name: str) -> Grouping:
     return renamed
 
 
-def named_as_in(sample: Sample, clusters: Grouping) -> Grouping:
+def named_as_in(sample: Sample, clusters: Grouping, otherwise: str = "clusters") -> Grouping:
     """The same groups. Nameless ones take the name and labels of a column that forms them too."""
     if name := column_of(clusters):
         return _renamed(clusters, name)
-    matches = [groups for it in _columns(sample) if (groups := _same_groups(it, clusters))]
+    matches = [groups for it in fitted_columns(sample) if (groups := _same_groups(it, clusters))]
     # Of a state's name and its number, prefer the one that the fit was given.
     matches.sort(key=lambda groups: list(groups.labels) != list(clusters.labels))
-    return matches[0] if matches else _renamed(clusters, "clusters")
+    return matches[0] if matches else _renamed(clusters, otherwise)

@@ -11,9 +11,12 @@ import pandas as pd
 from zamrobust.errors import InputError, ZamrobustError
 from zamrobust.hosts.base import Host
 from zamrobust.hosts.cluster_names import column_of
+from zamrobust.hosts.specification import Specification, specification_of
+from zamrobust.models.covariance import Covariance
 from zamrobust.models.glm.likelihood import Likelihood
 from zamrobust.models.grouping import Grouping
 from zamrobust.models.huber.model import HuberModel
+from zamrobust.models.linear.dummies import DummyModel
 from zamrobust.models.linear.model import LinearModel
 
 
@@ -27,6 +30,7 @@ class Provenance:
 
     def __init__(self, host: Host, formula: str | None = None) -> None:
         results, self._model, self._sample = host.results, host.model, host.sample
+        self._coefficients = host.names
         self.formula = formula or _first_text(
             (getattr(results, "model", None), "formula"), (results, "_fml")
         )
@@ -36,9 +40,21 @@ class Provenance:
         )
         """As the fitting library names it."""
 
+    @cached_property
+    def specification(self) -> Specification:
+        model, errors = self._model, (self._covariance, self.cov_type)
+        return specification_of(model, self._sample, *errors, self._coefficients)
+
+    @property
+    def _covariance(self) -> Covariance | None:
+        model = self._model
+        return getattr(
+            model.absorbed if isinstance(model, DummyModel) else model, "covariance", None
+        )
+
     @property
     def clusters(self) -> tuple[Grouping, ...]:
-        return tuple(getattr(getattr(self._model, "covariance", None), "clusters", ()))
+        return self._covariance.clusters if self._covariance else ()
 
     def named_clusters(self) -> Grouping:
         """The one column that the fit was clustered on, with the user's own labels."""
@@ -59,7 +75,8 @@ class Provenance:
             yield from np.divmod(hashes.to_numpy(), np.uint64(2**32))
         if model.weights is not None:
             yield model.weights
-        yield from (grouping.codes for grouping in (*getattr(model, "factors", ()), *self.clusters))
+        clusters = getattr(getattr(model, "covariance", None), "clusters", ())
+        yield from (grouping.codes for grouping in (*getattr(model, "factors", ()), *clusters))
 
     @cached_property
     def sample_hash(self) -> str | None:

@@ -17,20 +17,24 @@ HEADERS = {
     "estimate": "Estimate (SE)",
     "pvalue": "p",
     "first_stage": "F",
-    "lower_bound": "Lower bound",
-    "amip_n_drop": "Approx. dropped",
-    "amip_estimate": "Approx. refit (SE)",
-    "amip_pvalue": "Approx. p",
-    "amip_first_stage": "Approx. F",
+    "lower_bound": "At least",
+    "amip_n_drop": "AMIP",
+    "amip_share": "AMIP share",
+    "amip_estimate": "AMIP refit (SE)",
+    "amip_pvalue": "AMIP p",
+    "amip_first_stage": "AMIP F",
 }
-SPARE = ("share",)
-"""A default table gives these up in turn, before it breaks a number over two lines."""
+_APPROXIMATED = [key for key in HEADERS if key.startswith("amip_")]
+_SEARCHED = [key for key in HEADERS if key not in _APPROXIMATED[1:]]
 
 
 def _default(audits: Subjects) -> list[str]:
-    if all(wording.searched(audit.result) for audit in audits.values()):
-        return [key for key in HEADERS if key == "amip_n_drop" or not key.startswith("amip_")]
-    return [key for key in HEADERS if key not in ("amip_pvalue", "amip_first_stage")]
+    results = [audit.result for audit in audits.values()]
+    if all(map(wording.searched, results)):
+        return _SEARCHED
+    if any(map(wording.searched, results)):
+        return [*_SEARCHED, "amip_estimate"]
+    return _APPROXIMATED + ["lower_bound"] * any(one.settings.certify for one in results)
 
 
 def chosen(audits: Subjects, columns: Choice) -> list[str]:
@@ -47,5 +51,5 @@ def headers(audits: Subjects, keys: Sequence[str]) -> dict[str, str]:
     nouns = {wording.noun(audit.result) for audit in audits.values()}
     titles = HEADERS | ({"n_drop": f"{nouns.pop().title()}s dropped"} if len(nouns) == 1 else {})
     if audits and all(audit.result.test for audit in audits.values()):
-        titles |= {"estimate": "Statistic", "amip_estimate": "Approx. refit"}
+        titles |= {"estimate": "Statistic", "amip_estimate": "AMIP refit"}
     return {"name": ""} | {key: titles[key] for key in keys}

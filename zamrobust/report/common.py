@@ -7,9 +7,9 @@ from zamrobust.auditing import AuditResult
 from zamrobust.errors import InputError
 from zamrobust.question.findings import CommonFinding, Dropped, Finding
 from zamrobust.report import columns, marks, names, wording
-from zamrobust.report.escape import one_line
+from zamrobust.report.notes import of_fits
+from zamrobust.report.prose import Prose
 from zamrobust.report.subject import Subjects
-from zamrobust.report.summary import Prose
 from zamrobust.report.table import Table
 
 Audits = Mapping[str, AuditResult]
@@ -30,7 +30,11 @@ def with_common_set(common: CommonFinding, audits: Audits) -> dict[str, AuditRes
         finding = _as_finding(common, audit[common.target], **refit)
         settings = replace(audit.settings, method="search")
         shown[label] = replace(
-            audit, findings={common.target: finding}, limit=common.limit, settings=settings
+            audit,
+            findings={common.target: finding},
+            limit=common.limit,
+            settings=settings,
+            beyond_limit={},
         )
     return shown
 
@@ -56,10 +60,7 @@ def common_table(common: CommonFinding, subjects: Subjects, choice: columns.Choi
         head = {"name": label, "n_drop": f"0 of {audit.n_units:,}"} | marks.fit_cells(audit, audit)
         cells = marks.finding_cells(audit, own)
         alone = {"alone": cells["n_drop"], "lower_bound": cells["lower_bound"]}
-        row = {"name": cells["name"], "n_drop": "not found", **alone}
-        if refit.n_drop is not None and refit.share is not None:
-            row |= {"n_drop": f"{refit.n_drop:,}", "share": wording.percent(refit.share)}
-        panels.append([head, row | marks.fit_cells(audit, refit)])
+        panels.append([head, {"name": cells["name"], **alone} | marks.set_cells(audit, refit)])
     keys = [key for key in _KEYS if any(row.get(key) for panel in panels for row in panel)]
     if choice is not None:
         keys = columns.chosen(subjects, choice)
@@ -69,19 +70,15 @@ def common_table(common: CommonFinding, subjects: Subjects, choice: columns.Choi
     if "n_drop" in keys:
         notes.append("Dropped: the part of the common set that is in each fit's sample.")
     if headers.pop("lower_bound", None):
-        headers |= {"alone": "Alone", "lower_bound": "Its lower bound"}
+        headers |= {"alone": "Alone", "lower_bound": "At least"}
         notes += [f"Alone: the smallest set found for that result by itself. {marks.BOUND}"]
     if "first_stage" in keys:
         weak = any(
             wording.is_weak(audits[at]) or wording.is_weak(it) for at, it in common.refits.items()
         )
         notes.append(f"F: the first-stage F statistic{f'; {marks.WEAK}' * weak}.")
-    notes = list(filter(None, [*notes, _bound(common)]))
+    notes = list(filter(None, [" ".join(filter(None, of_fits(subjects))), *notes, _bound(common)]))
     return Table.from_panels(headers, panels, _headline(common, audits), notes)
-
-
-def _fit(audit: AuditResult, fit: AuditResult | Dropped) -> str:
-    return wording.estimate_with_se(audit, fit, "SE ") + wording.p_clause(audit, fit)
 
 
 def _refits(common: CommonFinding, audits: Audits) -> Iterator[str]:
@@ -91,10 +88,9 @@ def _refits(common: CommonFinding, audits: Audits) -> Iterator[str]:
             yield (
                 f"In {label}, dropping {wording.counted(audit, refit.n_drop)} of the set makes "
                 f"{wording.what(audit)} {wording.outcome(audit, common.target)}: "
-                f"{_fit(audit, audit)}, becomes {_fit(audit, refit)}."
+                f"{wording.fit(audit, audit)} becomes {wording.fit(audit, refit)}."
             )
 
 
 def common_summary(common: CommonFinding, audits: Audits) -> Prose:
-    parts = [f"{_headline(common, audits)} {_bound(common)}", " ".join(_refits(common, audits))]
-    return Prose("\n\n".join(one_line(part).strip() for part in parts if part))
+    return Prose.of([_headline(common, audits), _bound(common)], _refits(common, audits))

@@ -13,9 +13,11 @@ import pandas as pd
 
 from zamrobust import __version__
 from zamrobust.auditing import AuditResult
+from zamrobust.influence.concentration import Concentration
 from zamrobust.question.base import Question
 from zamrobust.question.findings import CommonFinding, Dropped, Finding
 from zamrobust.report.names import of_labels
+from zamrobust.report.subject import Subject, Subjects
 
 FORMAT_VERSION = 1
 
@@ -46,7 +48,18 @@ _COLUMNS = {
     "restrictions": "Int64",
     "threshold": float,
     **dict.fromkeys(("through_pole", "amip_through_pole"), "boolean"),
+    "significant": bool,
+    "beyond_limit_n_drop": "Int64",
+    "largest_share": float,
+    "concentrated": "boolean",
 }
+_CONCENTRATION = {
+    "units": "int64",
+    "largest": object,
+    **dict.fromkeys(("largest_share", "effective", "by_design"), float),
+    "flagged": bool,
+}
+_OF_ONE_AUDIT = ("beyond_limit_n_drop", "largest_share", "concentrated")
 _FORMULA = re.compile(r"[\t\n]|\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 
@@ -59,7 +72,17 @@ def _fit(fit: AuditResult | Dropped, prefix: str = "") -> dict[str, Any]:
 
 
 def _audit(label: str, audit: AuditResult) -> dict[str, Any]:
-    names = ("param", "nobs", "unit", "n_units", "limit", "level", "null", "unidentified_at")
+    names = (
+        "param",
+        "nobs",
+        "unit",
+        "n_units",
+        "limit",
+        "level",
+        "null",
+        "unidentified_at",
+        "significant",
+    )
     fields = {name: getattr(audit, name) for name in names}
     return {"label": label, **fields, "method": audit.settings.method, **_fit(audit)}
 
@@ -87,17 +110,42 @@ def _approximation(finding: Finding) -> dict[str, Any]:
     }
 
 
-def audits_frame(audits: Mapping[str, AuditResult]) -> pd.DataFrame:
+def _concentrated(subject: Subject) -> dict[str, Any]:
+    """The largest share among the units that were dropped, and whether any grouping is flagged."""
+    levels = subject.concentrations
+    own = levels.get(subject.result.unit or "rows")
+    flagged = any(one.flagged for one in levels.values()) if levels else None
+    return {"largest_share": own and own.largest_share, "concentrated": flagged}
+
+
+def audits_frame(subjects: Subjects) -> pd.DataFrame:
     """One row for each audit and target. The columns and their types never vary."""
-    records = [
-        _audit(label, audit)
-        | (_test(audit) or {})
-        | _finding(finding)
-        | {f"amip_{name}": value for name, value in _approximation(finding).items()}
-        for label, audit in audits.items()
-        for finding in audit.findings.values()
-    ]
+    records = []
+    for label, subject in subjects.items():
+        audit = subject.result
+        shared = _audit(label, audit) | (_test(audit) or {}) | _concentrated(subject)
+        for target, finding in audit.findings.items():
+            amip = {f"amip_{name}": value for name, value in _approximation(finding).items()}
+            beyond = audit.beyond_limit.get(target)
+            records.append(shared | _finding(finding) | amip)
+            records[-1]["beyond_limit_n_drop"] = beyond and beyond.n_drop
     return pd.DataFrame(records, columns=list(_COLUMNS)).astype(_COLUMNS)
+
+
+def concentration_frame(subject: Subject) -> pd.DataFrame:
+    """One row for the rows, and one for each grouping."""
+    levels = subject.concentrations
+    columns = {
+        name: pd.Series([getattr(one, name) for one in levels.values()], list(levels), kind)
+        for name, kind in _CONCENTRATION.items()
+    }
+    return pd.DataFrame(columns)
+
+
+def _concentration(one: Concentration) -> dict[str, Any]:
+    leaders = [{"label": label, "share": share} for label, share in one.leaders]
+    names = ("name", *_CONCENTRATION, "clustered", "few_clusters", "essential", "without_largest")
+    return {name: getattr(one, name) for name in names} | {"leaders": leaders}
 
 
 def _members(dropped: Dropped) -> dict[str, Any]:
@@ -113,7 +161,7 @@ def _common(common: CommonFinding) -> dict[str, Any]:
 def common_frame(common: CommonFinding, audits: Mapping[str, AuditResult]) -> pd.DataFrame:
     """One row for each audit, with the common set's size and that audit's refit without it."""
     columns = {name: kind for name, kind in _COLUMNS.items() if not name.startswith("amip_")}
-    for name in ("proof", "could_narrow", "method", "unidentified_at"):
+    for name in ("proof", "could_narrow", "method", "unidentified_at", *_OF_ONE_AUDIT):
         columns.pop(name, None)
     columns |= dict.fromkeys(("n_drop_in_sample", "n_drop_alone"), "Int64")
     records = [
@@ -182,25 +230,30 @@ def rows_frame(
     return pd.concat(parts or [empty], ignore_index=True)
 
 
-def audits_json(
-    audits: Mapping[str, AuditResult], origins: Mapping[str, dict[str, Any]], **extra: Any
-) -> str:
-    """`origins` holds each audit's further fields, which say what it was made of."""
-    records = [
-        _audit(label, audit)
-        | origins[label]
+def _finding_record(audit: AuditResult, finding: Finding) -> dict[str, Any]:
+    beyond = audit.beyond_limit.get(finding.target)
+    return (
+        _finding(finding)
+        | _members(finding)
         | {
+            "amip": _approximation(finding) | _members(finding.amip),
+            "beyond_limit": beyond and _set(beyond) | _members(beyond),
+        }
+    )
+
+
+def audits_json(subjects: Subjects, origins: Mapping[str, dict[str, Any]], **extra: Any) -> str:
+    """`origins` holds each audit's further fields, which say what it was made of."""
+    records = []
+    for label, subject in subjects.items():
+        audit = subject.result
+        details = {
             "test": _test(audit),
             "effort": audit.effort and asdict(audit.effort),
-            "findings": [
-                _finding(finding)
-                | _members(finding)
-                | {"amip": _approximation(finding) | _members(finding.amip)}
-                for finding in audit.findings.values()
-            ],
+            "concentration": [_concentration(one) for one in subject.concentrations.values()],
+            "findings": [_finding_record(audit, finding) for finding in audit.findings.values()],
         }
-        for label, audit in audits.items()
-    ]
+        records.append(_audit(label, audit) | origins[label] | details)
     document = {
         "format_version": FORMAT_VERSION,
         "zamrobust": __version__,

@@ -1,4 +1,4 @@
-"""A table's cells as plain strings, and their line breaks at a given width."""
+"""A table's cells as plain strings, and their line breaks in plain text."""
 
 import textwrap
 from collections.abc import Sequence
@@ -28,33 +28,31 @@ class Grid:
     notes: Sequence[str] = ()
     heads: Sequence[int] = ()
     """The rows that head a panel. If there are any, the other rows are indented."""
-    advice: str = ""
-    """A last note, for the analyst alone. LaTeX keeps it in a comment."""
 
     def __post_init__(self) -> None:
         self.headers = [one_line(header) for header in self.headers]
         self.rows = [[one_line(cell) for cell in row] for row in self.rows]
         self.title, self.notes = one_line(self.title), [one_line(note) for note in self.notes]
 
-    @property
-    def all_notes(self) -> list[str]:
-        return [*self.notes, *filter(None, [self.advice])]
-
     def indented(self, at: int) -> bool:
         return bool(self.heads) and at not in self.heads
 
-    def _widths(self, total: int) -> list[int]:
+    def _widths(self) -> list[int]:
         """Column widths, narrowed widest first until the table fits or none can be narrowed."""
-        widths, floors, narrowest = [], [], min(_NARROWEST_TEXT, total // 4)
+        widths, floors = [], []
         for at, (header, numeric) in enumerate(zip(self.headers, self.numeric, strict=True)):
             cells = [row[at] for row in self.rows]
             indent = [0 if at else GAP * self.indented(row) for row in range(len(cells))]
             words = " ".join([header, *cells] if numeric else [header]).split()
             longest = max(map(len, words), default=1)
             sizes = [len(cell) + pad for cell, pad in zip(cells, indent, strict=True)]
-            widths.append(min(max([*sizes, *map(len, header.split()), 1]), total))
-            floors.append(min(longest, _NARROWEST_TEXT) if numeric else narrowest)
-        while sum(widths) + GAP * (len(widths) - 1) > total:
+            widths.append(min(max([*sizes, *map(len, header.split()), 1]), WIDTH))
+            floors.append(min(longest, _NARROWEST_TEXT) if numeric else _NARROWEST_TEXT)
+        room = WIDTH - GAP * (len(widths) - 1)
+        unbroken = list(map(max, widths, map(len, self.headers)))
+        if sum(unbroken) <= room:
+            return unbroken
+        while sum(widths) > room:
             slack = {
                 at: widths[at] - floor for at, floor in enumerate(floors) if widths[at] > floor
             }
@@ -69,14 +67,9 @@ class Grid:
                     widths[at] = floors[at]
         return widths
 
-    def breaks_numbers(self, grid: Sequence[Sequence[Lines]]) -> bool:
-        """Whether a numeric cell of the `wrapped` table's body takes more than a line."""
-        cells = (pair for row in grid[1:] for pair in zip(row, self.numeric, strict=True))
-        return any(numeric and len(lines) > 1 for lines, numeric in cells)
-
-    def wrapped(self, total: int) -> list[list[Lines]]:
-        """The lines of each cell, the headers' first, in a table of `total` characters."""
-        widths = self._widths(total)
+    def wrapped(self) -> list[list[Lines]]:
+        """The lines of each cell, the headers' first."""
+        widths = self._widths()
         return [
             [wrap(cell, width) for cell, width in zip(row, widths, strict=True)]
             for row in (self.headers, *self.rows)

@@ -1,111 +1,88 @@
-"""A table as LaTeX floats that fit the page of a plain `article`, with booktabs alone."""
+"""A table as LaTeX that needs booktabs alone. LaTeX itself picks the font and breaks the pages."""
 
 import re
-from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from zamrobust.errors import InputError
 from zamrobust.report.escape import escape_latex, one_line
-from zamrobust.report.grid import Grid, Lines
+from zamrobust.report.grid import Grid, wrap
 
-# In points: the line's width, and for each font size a digit's width and a line's height.
-_LINE_WIDTH, _BODY_HEIGHT, _GAP = 345, 400, 6
-_SIZES = {"small": (4.63, 11), "footnotesize": (4.25, 9.5), "scriptsize": (3.99, 8)}
-# Computer Modern's widths in digits, rounded up. Any other character counts as 1.65.
-_CHARACTERS = {
-    **dict.fromkeys(".,:;!il[]'", 0.57),
-    **dict.fromkeys("fj ", 0.68),
-    **dict.fromkeys("()rst", 0.8),
-    **dict.fromkeys("cez", 0.9),
-    **dict.fromkeys("0123456789ago$*/", 1.0),
-    **dict.fromkeys("bdhknpquvxyS", 1.12),
-    **dict.fromkeys("-", 1.57),
-    **dict.fromkeys("MW", 2.05),
-}
+_LONGEST_LINE = 24
+"""Longer text is set on several lines, so that one name does not shrink the whole table."""
+_SURELY_ONE_PAGE = 16
+"""A table of no more lines is written as a plain float, which is easier to edit."""
 
-_TEMPLATE = r"""% Needs \usepackage{booktabs<< ',graphicx' if shrink >>}.
-<% if table.advice %>
-% << table.advice >>
-<% endif %>
-<% for page in pages %>
+_TEMPLATE = r"""<% macro tabular(body) %>
+\def\zrtable{\begin{tabular}{@{}<< aligns >>@{}}
+\toprule
+<< header >> \\
+\midrule
+<< body >>
+\bottomrule
+\end{tabular}}
+% Puts the table in box 0, in the largest font that fits the line.
+\def\zrtry#1{\ifdim\wd0>\linewidth\sbox0{#1}\fi}
+\def\zrfit{\setlength{\tabcolsep}{3pt}\sbox0{\small\zrtable}%
+  \zrtry{\footnotesize\zrtable}\zrtry{\scriptsize\zrtable}%
+  \zrtry{\ifdefined\resizebox\resizebox{\linewidth}{!}{\scriptsize\zrtable}%
+    \else\setlength{\tabcolsep}{2pt}\tiny\zrtable\fi}}
+<%- endmacro %>
+% Needs \usepackage{booktabs}. With graphicx, a table too wide for any font is scaled.
+<% if short %>
 \begin{table}[htbp]
 \centering
-<% if loop.first and caption %>
-\caption{<< caption|text >>}
-<% endif %>
-<% if loop.first and label %>
-\label{<< label >>}
-<% endif %>
-<% if not loop.first %>
-(continued)\par
-<% endif %>
-\smallskip\<< size >>\setlength{\tabcolsep}{<< gap // 2 >>pt}
-<% if shrink %>
-\providecommand{\resizebox}[3]{#3}\resizebox{\linewidth}{!}{%
-<% endif %>
-\begin{tabular}{@{}<< aligns >>@{}}
-\toprule
-<< headers|join(' & ') >> \\
-\midrule
-<% for at in page %>
-<% if at in table.heads and not loop.first %>
-\addlinespace
-<% endif %>
-<< '\\quad ' if table.indented(at) >><< rows[at]|join(' & ') >> \\
-<% endfor %>
-\bottomrule
-\end{tabular}<< '}' if shrink >>
-<% if loop.last and table.notes %>
-\par\smallskip
-\parbox{\linewidth}{\raggedright << table.notes|map('text')|join('\n') >>}
+<< caption >>
+<< tabular(panels|join('\n\\addlinespace\n' if heads else '\n')) >>
+\smallskip\zrfit\usebox0
+<% if notes %>
+\par\smallskip<< notes >>
 <% endif %>
 \end{table}
-<% endfor %>"""
+<% else %>
+\par\begingroup
+\def\zrcaption{<< caption >>}
+\def\zrnotes{<< notes >>}
+<< tabular('\\zrrows') >>
+% Gathers rows, and starts a new float whenever they would outgrow the page.
+\def\zrrows{}\def\zrroom{.85\textheight}
+\def\zrfloat#1{\begin{table}[htbp]\centering\zrcaption\par\smallskip\zrfit\usebox0\par
+  \smallskip#1\end{table}\def\zrcaption{(continued)}}
+\def\zradd#1{\let\zrkept\zrrows
+  \ifx\zrkept\empty\def\zrrows{#1}\else
+    \expandafter\def\expandafter\zrrows\expandafter{\zrrows<< '\\addlinespace' if heads >>#1}%
+    \zrfit\ifdim\dimexpr\ht0+\dp0>\zrroom
+      \let\zrrows\zrkept\zrfloat{}\def\zrrows{#1}\fi\fi}
+<% for panel in panels %>
+<% if loop.last %>
+\sbox2{\zrnotes}\edef\zrroom{\the\dimexpr\zrroom-\ht2-\dp2\relax}
+<% endif %>
+\zradd{<< panel >>}
+<% endfor %>
+\zrfit\sbox2{\zrnotes}
+\ifdim\dimexpr\ht0+\dp0+\ht2+\dp2>.9\textheight
+  \zrfloat{}\begin{table}[htbp]\zrnotes\end{table}%
+\else\zrfloat{\zrnotes}\fi
+\endgroup
+<% endif %>"""
 
 
-def _fitting_size(table: Grid, grid: Sequence[Sequence[Lines]]) -> str | None:
-    """The largest font in which the wrapped cells fit the line."""
-    columns = [0.0] * len(table.headers)
-    for at, row in enumerate(grid, -1):
-        for column, lines in enumerate(row):
-            digits = max(sum(_CHARACTERS.get(char, 1.65) for char in line) for line in lines)
-            indent = 2 * (column == 0 and at >= 0 and table.indented(at))
-            columns[column] = max(columns[column], digits + indent)
-    room = _LINE_WIDTH - _GAP * (len(columns) - 1)
-    return next((size for size, (digit, _) in _SIZES.items() if digit * sum(columns) <= room), None)
+def _cell(lines: list[str], align: str, anchor: str) -> str:
+    """Several lines make a small table of their own."""
+    text = r"\\".join(map(escape_latex, lines))
+    if len(lines) == 1:
+        return text
+    return rf"\begin{{tabular}}[{anchor}]{{@{{}}{align}@{{}}}}{text}\end{{tabular}}"
 
 
-def fitted(table: Grid) -> tuple[list[list[Lines]], str | None]:
-    """The cells with the fewest line breaks that fit, and their font size; None if none fits."""
-    for characters in range(120, 40, -4):
-        grid = table.wrapped(characters)
-        if size := _fitting_size(table, grid):
-            break
-    return grid, size
-
-
-def _pages(table: Grid, rows: Sequence[Sequence[Lines]], size: str) -> Iterator[range]:
-    """A float cannot break across pages, so a long table becomes several, split between panels."""
-    first, height = 0, 0.0
-    for start, stop in pairwise([*(table.heads or range(len(rows))), len(rows)]):
-        panel = _SIZES[size][1] * sum(max(map(len, row)) for row in rows[start:stop])
-        panel += 5 * bool(table.heads)
-        if height and height + panel > _BODY_HEIGHT:
-            yield range(first, start)
-            first, height = start, 0.0
-        height += panel
-    yield range(first, len(rows))
-
-
-def _stacked(row: Sequence[Lines], aligns: str, anchor: str) -> list[str]:
-    """Escaped cells, with those of several lines as small tables."""
+def _header(table: Grid, aligns: str) -> str:
+    """A header wraps to the width of its cells, but never within a word."""
     cells = []
-    for lines, align in zip(row, aligns, strict=True):
-        cell = r"\\".join(map(escape_latex, lines))
-        if len(lines) > 1:
-            cell = rf"\begin{{tabular}}[{anchor}]{{@{{}}{align}@{{}}}}{cell}\end{{tabular}}"
-        cells.append(cell)
-    return cells
+    for at, (header, align) in enumerate(zip(table.headers, aligns, strict=True)):
+        width = max(
+            8, *(len(word) for word in [*header.split(), *(row[at] for row in table.rows)]), 0
+        )
+        cells.append(_cell(wrap(header, min(width, _LONGEST_LINE)), align, "b"))
+    return " & ".join(cells)
 
 
 def render_latex(table: Grid, caption: str | None, label: str | None) -> str:
@@ -113,20 +90,28 @@ def render_latex(table: Grid, caption: str | None, label: str | None) -> str:
 
     if label and re.search(r"[\\{}%#~\n]", label):
         raise InputError(f"A LaTeX label cannot hold \\, braces, %, # or ~, as {label!r} does.")
-    (headers, *rows), size = fitted(table)
     aligns = "".join("r" if numeric else "l" for numeric in table.numeric)
+    rows, depth = [], 0
+    for at, row in enumerate(table.rows):
+        lines = [
+            [cell] if numeric else wrap(cell, _LONGEST_LINE)
+            for cell, numeric in zip(row, table.numeric, strict=True)
+        ]
+        cells = [_cell(*pair, "t") for pair in zip(lines, aligns, strict=True)]
+        rows.append(r"\quad " * table.indented(at) + " & ".join(cells) + r" \\")
+        depth += max(map(len, lines), default=1)
+    starts = [*(table.heads or range(len(rows))), len(rows)]
+    # Without a caption, a float has no number for its label to refer to.
+    title = escape_latex(one_line(table.title if caption is None else caption))
+    notes = "\n".join(map(escape_latex, table.notes))
     engine = Environment("<%", "%>", "<<", ">>", "<#", "#>", trim_blocks=True)
-    engine.filters["text"] = escape_latex
     return engine.from_string(_TEMPLATE).render(
-        table=table,
-        # Without a caption, a float has no number for its label to refer to.
-        caption=one_line(table.title if caption is None else caption) or " " * bool(label),
-        label=label,
-        size=size or "scriptsize",
-        shrink=size is None,
-        gap=_GAP,
+        short=depth <= _SURELY_ONE_PAGE,
+        caption=rf"\caption{{{title}}}" * bool(title or label)
+        + rf"\label{{{label}}}" * bool(label),
         aligns=aligns,
-        headers=_stacked(headers, aligns, "b"),
-        rows=[_stacked(row, aligns, "t") for row in rows],
-        pages=list(_pages(table, rows, size or "scriptsize")),
+        header=_header(table, aligns),
+        heads=table.heads,
+        panels=["\n".join(rows[start:stop]) for start, stop in pairwise(starts)],
+        notes=rf"\parbox{{\linewidth}}{{\footnotesize\raggedright {notes}}}" * bool(notes),
     )

@@ -7,10 +7,7 @@ from zamrobust.question.findings import Approximation, Dropped, Finding
 from zamrobust.report import wording
 
 FOUND = "the smallest set found, confirmed by a refit"
-BOUND = (
-    'Lower bound: at least this many are needed, as a proof shows; "exact": the set found is '
-    'as small as any; "none": nothing was proved.'
-)
+BOUND = "At least: it is proved that no smaller set does it."
 POLE = "the denominator has changed sign, so the estimate has passed through infinity"
 WEAK = f'"!": below {wording.WEAK_FIRST_STAGE}, so the instruments are weak in that fit'
 
@@ -23,7 +20,7 @@ def at_pole(fit: AuditResult | Dropped) -> bool:
     return isinstance(fit, Dropped) and bool(fit.through_pole)
 
 
-def _missed(amip: Approximation) -> bool:
+def missed(amip: Approximation) -> bool:
     return amip.n_drop is not None and not amip.achieved
 
 
@@ -35,28 +32,35 @@ def fit_cells(audit: AuditResult, fit: AuditResult | Dropped, prefix: str = "") 
     }
 
 
+def set_cells(audit: AuditResult, dropped: Dropped, prefix: str = "") -> dict[str, str]:
+    return {
+        f"{prefix}n_drop": "not found" if dropped.n_drop is None else f"{dropped.n_drop:,}",
+        f"{prefix}share": "" if dropped.share is None else wording.percent(dropped.share),
+    } | fit_cells(audit, dropped, prefix)
+
+
+def _bound(audit: AuditResult, finding: Finding) -> str:
+    if finding.lower_bound >= audit.n_units:
+        return "impossible"
+    return f"{finding.lower_bound:,}" if finding.lower_bound > 1 or finding.exact else "no proof"
+
+
 def finding_cells(audit: AuditResult, finding: Finding) -> dict[str, str]:
     """The cells of one target's row, by the keys of `columns.HEADERS`."""
-    amip, bound = finding.amip, finding.lower_bound
-    unfound = "not found" if wording.searched(audit) else "no search"
-    asked = "none" if amip.n_drop is None else f"{amip.n_drop:,}" + " (miss)" * _missed(amip)
-    cells = {
-        "name": wording.target_name(audit, finding.target),
-        "n_drop": unfound if finding.n_drop is None else f"{finding.n_drop:,}",
-        "share": "" if finding.share is None else wording.percent(finding.share),
-        "lower_bound": "exact" if finding.exact else f"{bound:,}" if bound > 1 else "none",
-        "amip_n_drop": asked,
-    }
-    cells |= fit_cells(audit, finding) | fit_cells(audit, amip, "amip_")
-    cells["amip_estimate"] = cells["amip_estimate"] or "no fit" * _missed(amip)
-    return cells
+    best, amip = wording.confirmed(audit, finding), finding.amip
+    cells = set_cells(audit, best) | set_cells(audit, amip, "amip_")
+    if best is not finding:
+        cells["n_drop"] += "*"
+    elif best.n_drop is None and not wording.searched(audit):
+        cells["n_drop"] = "no search"
+    if missed(amip):
+        cells["amip_n_drop"] += " (miss)"
+        cells["amip_estimate"] = cells["amip_estimate"] or "no fit"
+    name = wording.target_name(audit, finding.target)
+    return cells | {"name": name, "lower_bound": _bound(audit, finding)}
 
 
 def approximation(amips: Sequence[Approximation]) -> str:
-    """Explains the column, and those of its marks that occur."""
-    note = "the set that the linear approximation (AMIP) asks for"
-    if any(map(_missed, amips)):
-        note += '; "miss": its refit misses the target'
-    if any(amip.n_drop is None for amip in amips):
-        note += '; "none": it finds no such set, which proves nothing'
-    return note
+    """Explains the column, and its mark if that occurs."""
+    miss = '; "miss": its refit misses the target' * any(map(missed, amips))
+    return f"the count by the linear approximation{miss}"

@@ -14,7 +14,7 @@ from zamrobust.sample import Sample
 
 SMALL = 5
 """Sets of up to this many are named."""
-_MOST_SINGLES = 60
+_NAMED_AUDITS = 3
 
 
 def _plain(label: Any) -> str:
@@ -49,6 +49,17 @@ def listed(names: Sequence[str], conjunction: str = "and") -> str:
     return f" {conjunction} ".join(filter(None, [comma.join(names[:-1]), *names[-1:]]))
 
 
+def some_of(labels: Sequence[str], total: int) -> str:
+    """Some of a table's audits: by their labels if they are few, and else by their number."""
+    if len(labels) == total > 1:
+        return "both results" if total == 2 else f"all {total:,} results"
+    return (
+        listed(list(map(str, labels)))
+        if len(labels) <= _NAMED_AUDITS
+        else f"{len(labels):,} results"
+    )
+
+
 def _in_order(labels: pd.Index) -> pd.Index:
     return labels.sort_values() if labels.dtype.kind in "iufM" else labels
 
@@ -75,7 +86,7 @@ def _introduced(labels: pd.Index, names: Sequence[str], conjunction: str) -> str
     if not text[:1].isdigit():
         return text
     columns = "/".join(str(name) for name in labels.names if name is not None)
-    return f"{columns or 'labelled'} {text}"
+    return f"{columns or 'labelled'}{'s' * (columns == 'row' and len(names) > 1)} {text}"
 
 
 def singles(subject: Subject, target: str) -> str:
@@ -88,7 +99,7 @@ def singles(subject: Subject, target: str) -> str:
         return f"Other single {noun}s may do it too."
     if len(labels) < 2:
         return f"No other single {noun} does."
-    names = of_labels(audit.sample, _in_order(labels)[:_MOST_SINGLES])
-    if more := len(labels) - len(names):
-        names.append(f"{more:,} others that singles() lists")
-    return f"Any one of {len(labels):,} {noun}s does it: {_introduced(labels, names, 'or')}."
+    who = ""
+    if len(labels) <= SMALL:
+        who = f": {_introduced(labels, of_labels(audit.sample, _in_order(labels)), 'or')}"
+    return f"Any one of {len(labels):,} {noun}s does it{who}."

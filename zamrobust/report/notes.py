@@ -1,8 +1,9 @@
 """The notes under a table. Each is said once, and only if the table needs it."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
-from zamrobust.report import marks, names, wording
+from zamrobust.auditing import AuditResult
+from zamrobust.report import marks, names, who_carries, wording
 from zamrobust.report.subject import Subject, Subjects
 
 
@@ -13,96 +14,140 @@ def _by_phrase(phrases: Mapping[str, str]) -> dict[str, list[str]]:
     return keys
 
 
-def _grouped(phrases: Mapping[str, str], among: Collection[str]) -> str:
-    """Each phrase once, with the audits that it describes unless it describes all `among`."""
-    return "; ".join(
-        phrase + f" ({', '.join(labels)})" * (len(labels) < len(among))
-        for phrase, labels in _by_phrase(phrases).items()
-    )
+def _note(subjects: Subjects, phrase_of: Callable[[Subject], str], sentence: str = "{}.") -> str:
+    """Each audit's phrase once, with the audits that it describes. Nothing if none has one."""
+    groups = _by_phrase({label: phrase_of(subject) for label, subject in subjects.items()})
+    usual = max(groups, key=lambda phrase: len(groups[phrase]), default="")
+    if "" in groups or 2 * len(groups.get(usual, ())) <= len(subjects):
+        usual = ""
+    parts = [f"{it} in {names.listed(at)}" for it, at in groups.items() if it not in ("", usual)]
+    if usual:
+        parts.append("otherwise " * bool(parts) + usual)
+    return wording.capitalized(sentence.format("; ".join(parts))) * bool(parts)
 
 
-def brackets(subject: Subject) -> Iterator[str]:
-    """A sentence for each target of one audit. Those that end alike share one."""
+def _brackets(subject: Subject) -> Iterator[str]:
+    """A sentence for the smallest set, and for any target of which the table leaves things out."""
     audit = subject.result
+    findings = wording.by_size(audit)
     endings = {
-        wording.outcome(audit, target): (
-            f"{wording.bracket(audit, finding, names.of_set(audit, finding))}. "
-            f"{names.singles(subject, target)}"
+        wording.outcome(audit, finding.target): (
+            f"{wording.bracket(audit, finding, who)}. {names.singles(subject, finding.target)}"
         ).strip()
-        for target, finding in audit.findings.items()
+        for finding in findings
+        if (who := names.of_set(audit, finding)) or finding is findings[0] or finding.n_drop is None
     }
     for ending, outcomes in _by_phrase(endings).items():
         yield f"To make it {names.listed(outcomes, 'or')}: {ending}"
-    yield wording.identification(audit)
-    yield wording.effort(audit)
 
 
-def _members(subject: Subject) -> Iterator[str]:
+def _members(subject: Subject) -> str:
     audit = subject.result
     sets = {
-        wording.target_name(audit, target): f"{who}. {names.singles(subject, target)}".strip()
+        wording.target_name(audit, target): who
         for target, finding in audit.findings.items()
         if (who := names.as_object(audit, finding))
     }
-    for who, targets in _by_phrase(sets).items():
-        yield f"{names.listed(targets)}: drop {who}"
+    return " ".join(
+        f"{names.listed(targets).capitalize()}: drop {who}."
+        for who, targets in _by_phrase(sets).items()
+    )
 
 
-def legend(subjects: Subjects, keys: Collection[str]) -> Iterator[str]:
-    """Explains a table of many audits."""
-    yield f"Dropped: {marks.FOUND}." * ("n_drop" in keys)
-    yield marks.BOUND * ("lower_bound" in keys)
-    limits, groups, unidentified, tests, sizes_of_tests = {}, {}, {}, {}, {}
-    for label, subject in subjects.items():
-        audit = subject.result
-        yield from (f"{label}, {members}" for members in _members(subject))
-        yield f"{label}: {wording.effort(audit)}" * bool(audit.effort)
-        if wording.searched(audit) and any(audit[target].n_drop is None for target in audit):
-            limits[label] = wording.counted(audit, audit.limit)
-        if audit.unit:
-            groups[label] = wording.sample_size(audit)
-        if audit.unidentified_at and wording.identification(audit):
-            unidentified[label] = wording.counted(audit, audit.unidentified_at)
-        if audit.test is None:
-            tests[label] = f"{wording.level(audit)} intervals and a null of {audit.null:g}"
-        elif not audit.test.fixed:
-            sizes_of_tests[label] = wording.test_size(audit)
-    if limits:
-        yield (
-            f'"Not found": the search went up to {_grouped(limits, limits)}. '
-            "A set may still exist at any size from the lower bound up."
-        )
-    if not all(wording.searched(subject.result) for subject in subjects.values()):
-        yield "With the approximation alone, no search was made: its set stands if its refit works."
-    if groups:
-        yield f"Whole groups are dropped and counted: {_grouped(groups, subjects)}."
-    if unidentified:
-        sizes = _grouped(unidentified, subjects)
-        yield f"Sets that leave the estimate unidentified count for no target: {sizes}."
-    if tests:
-        by = _grouped(tests, tests)
-        yield f"Significance is gained or lost on the estimate's own side, by {by}."
-    if sizes_of_tests:
-        yield f"A test is significant if p is below {_grouped(sizes_of_tests, sizes_of_tests)}."
-
-
-def footnotes(subjects: Subjects, keys: Collection[str], single: bool) -> Iterator[str]:
-    """Explains the columns that need it. Under a `single` audit there is room for more."""
-    audits = [subject.result for subject in subjects.values()]
-    findings = [finding for audit in audits for finding in audit.findings.values()]
-    amips = [finding.amip for finding in findings]
-    if any(key.startswith("amip_") for key in keys):
-        yield f"Approx.: {marks.approximation(amips)}."
-    if single and "amip_n_drop" in keys and "amip_estimate" not in keys:
-        refits = dict.fromkeys(
-            f"{marks.finding_cells(audits[0], one)['amip_estimate']} without {one.amip.n_drop:,}"
-            for one in findings
-            if one.amip.n_drop and (one.n_drop is None or one.amip.estimate != one.estimate)
-        )
-        yield f"Approx. refits: {'; '.join(refits)}." * bool(refits)
-    if any(map(marks.at_pole, findings + amips * any(key.startswith("amip_") for key in keys))):
+def _columns(audits: list[AuditResult], keys: Collection[str]) -> Iterator[str]:
+    """Explains the approximation's columns, the first stage's, and their marks."""
+    findings = [(audit, finding) for audit in audits for finding in audit.findings.values()]
+    sets, amips = [wording.confirmed(*pair) for pair in findings], [it.amip for _, it in findings]
+    if any(map(marks.at_pole, sets * ("estimate" in keys) + amips * ("amip_estimate" in keys))):
         yield f'"Pole": {marks.POLE}.'
-    shown = findings * ("first_stage" in keys) + amips * ("amip_first_stage" in keys)
-    if shown:
+    if shown := sets * ("first_stage" in keys) + amips * ("amip_first_stage" in keys):
         weak = any(map(wording.is_weak, audits)) or any(map(wording.is_weak, shown))
         yield f"F: the first-stage F statistic{f'; {marks.WEAK}' * weak}."
+    if any(key.startswith("amip_") for key in keys):
+        alone = "" if any(map(wording.searched, audits)) else " Beyond it, no search was made."
+        yield f"AMIP: {marks.approximation(amips)}.{alone}"
+
+
+def _advice(audits: list[AuditResult], keys: Collection[str]) -> str:
+    narrowable = any(audit[target].could_narrow for audit in audits for target in audit)
+    return 'certify=True may raise "At least".' * (narrowable and "lower_bound" in keys)
+
+
+def under_print(subject: Subject, keys: Collection[str]) -> Iterator[str]:
+    """The lines under one audit, for the analyst."""
+    audit = subject.result
+    if "n_drop" in keys:
+        yield from _brackets(subject)
+    yield wording.identification(audit)
+    yield wording.effort(audit)
+    yield from who_carries.sentences(subject)
+    yield " ".join([*_columns([audit], keys), _advice([audit], keys)]).strip()
+
+
+def _fell_short(audit: AuditResult) -> bool:
+    return (
+        wording.searched(audit)
+        and wording.confirmed(audit, wording.by_size(audit)[-1]).n_drop is None
+    )
+
+
+def _test(subject: Subject) -> str:
+    audit = subject.result
+    null = f", against a null of {audit.null:g}" * (audit.null != 0 and not audit.test)
+    return f"at the {wording.test_size(audit)} level{null}"
+
+
+def _unidentified(subject: Subject) -> str:
+    audit = subject.result
+    size = audit.unidentified_at
+    return wording.counted(audit, size) if size and wording.identification(audit) else ""
+
+
+def _reading(subjects: Subjects, keys: Collection[str]) -> Iterator[str]:
+    """What was dropped, and what the counts mean."""
+    audits = [subject.result for subject in subjects.values()]
+    yield _note(subjects, lambda it: it.result.unit or "", "Whole groups are dropped, by {}.")
+    if "n_drop" in keys:
+        yield f"Dropped: {marks.FOUND}."
+        short = {label: it for label, it in subjects.items() if _fell_short(it.result)}
+        limits = '"Not found" proves nothing: the search went up to {} of the sample.'
+        yield _note(short, lambda it: f"{100 * it.result.settings.max_share:g}%", limits)
+        if any(audit.beyond_limit for audit in audits):
+            yield "*: a confirmed set that is larger than the search's limit."
+        if not all(map(wording.searched, audits)):
+            yield "Where only the approximation was asked for, no search was made."
+    yield marks.BOUND * ("lower_bound" in keys)
+    yield from _columns(audits, keys)
+    sizes = "Sets that leave the estimate unidentified count for no target: {}."
+    yield _note(subjects, _unidentified, sizes)
+
+
+def of_fits(subjects: Subjects) -> Iterator[str]:
+    """What a journal asks of any table of regressions."""
+    # The number of clusters would set nearly every fit of a long table apart.
+    alike = len({it.specification.clusters for it in subjects.values()} - {""}) == 1
+    yield _note(
+        subjects, lambda it: it.specification.errors_in_full if alike else it.specification.errors
+    )
+    yield _note(subjects, lambda it: it.specification.weights)
+    yield _note(subjects, lambda it: it.specification.effects)
+    tested = {at: it for at, it in subjects.items() if not wording.has_threshold(it.result)}
+    yield _note(tested, _test, "Significance is {}.")
+
+
+def under_table(
+    subjects: Subjects, keys: Collection[str], *, single: bool, paper: bool
+) -> Iterator[str]:
+    """The notes of a table with panels. In a `paper`, only a `single` audit names its sets."""
+    yield " ".join(filter(None, of_fits(subjects)))
+    yield " ".join(filter(None, _reading(subjects, keys)))
+    for label, subject in subjects.items():
+        members = _members(subject) if single or not paper else ""
+        if facts := f"{members} {wording.effort(subject.result)}".strip():
+            yield facts if single else f"{label}. {facts}"
+    if single:
+        yield " ".join(who_carries.warnings(subject))
+    else:
+        yield " ".join(who_carries.of_many(subjects))
+    if not paper:
+        yield _advice([subject.result for subject in subjects.values()], keys)

@@ -6,12 +6,20 @@ from typing import Protocol
 import pandas as pd
 
 from zamrobust.auditing import AuditResult
+from zamrobust.hosts.specification import Specification
+from zamrobust.influence.concentration import Concentration
 
 
 class Subject(Protocol):
     """An audit's result, and the parts that are computed only if a report shows them."""
 
     result: AuditResult
+
+    @property
+    def specification(self) -> Specification: ...
+
+    @property
+    def concentrations(self) -> Mapping[str, Concentration]: ...
 
     @property
     def known_singles(self) -> Mapping[str, pd.Index | None]: ...

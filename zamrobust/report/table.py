@@ -9,8 +9,8 @@ import pandas as pd
 
 from zamrobust.errors import InputError
 from zamrobust.report.escape import escape_html, escape_markdown
-from zamrobust.report.grid import GAP, WIDTH, Grid, wrap
-from zamrobust.report.latex import fitted, render_latex
+from zamrobust.report.grid import GAP, Grid, wrap
+from zamrobust.report.latex import render_latex
 
 FORMATS = ("text", "markdown", "latex", "html")
 # tabulate strips leading spaces, so a private-use character holds the indent's place.
@@ -36,14 +36,15 @@ font-variant-numeric:tabular-nums">
 <tr{% if at in table.heads %} style="font-weight:600;border-top:1px solid #8886"{% endif %}>
 {%- for cell in row %}
 <td style="{{ styles[loop.index0] }}\
-{{ ';padding-left:1.8em;white-space:nowrap' if loop.first and table.indented(at) }}">\
+{{ ';padding-left:1.8em' if loop.first and table.indented(at) }}\
+{{ ';white-space:nowrap' if loop.first and cell|length < 20 }}">\
 {{ cell|text }}</td>
 {%- endfor %}
 </tr>
 {% endfor %}
 </tbody>
 </table>
-{% for note in table.all_notes %}
+{% for note in table.notes %}
 <p style="font-size:.9em;margin:.3em 0;max-width:60em">{{ note|text }}</p>
 {% endfor %}
 </div>"""
@@ -104,27 +105,20 @@ class Table(Grid):
     def _aligns(self) -> list[str]:
         return ["right" if numeric else "left" for numeric in self.numeric]
 
-    def fits_text(self) -> bool:
-        return not self.breaks_numbers(self.wrapped(WIDTH))
-
-    def fits_latex(self) -> bool:
-        grid, size = fitted(self)
-        return size is not None and not self.breaks_numbers(grid)
-
     def to_text(self) -> str:
         from tabulate import simple_separated_format, tabulate
 
-        headers, *rows = self.wrapped(WIDTH)
+        headers, *rows = self.wrapped()
         depth = max(map(len, headers), default=0)
         headers = [[""] * (depth - len(lines)) + lines for lines in headers]
-        grid = [*zip(*headers, strict=True), ["-" * width for width in self._widths(WIDTH)]]
+        grid = [*zip(*headers, strict=True), ["-" * width for width in self._widths()]]
         for at, row in enumerate(rows):
             if self.indented(at):
                 row[0] = [_PAD * GAP + line for line in row[0]]
             grid += zip_longest(*row, fillvalue="")
         style = simple_separated_format(" " * GAP)
         body = tabulate(grid, tablefmt=style, colalign=self._aligns, disable_numparse=True)
-        notes = [line for note in self.all_notes for line in wrap(note, subsequent_indent="  ")]
+        notes = [line for note in self.notes for line in wrap(note, subsequent_indent="  ")]
         parts = ["\n".join(wrap(self.title)), body.replace(_PAD, " "), "\n".join(notes)]
         return "\n\n".join(filter(None, parts))
 
@@ -137,7 +131,7 @@ class Table(Grid):
         headers = [escape_markdown(header) for header in self.headers]
         rows = rows or [[""] * len(headers)]
         body = tabulate(rows, headers, "pipe", colalign=self._aligns, disable_numparse=True)
-        parts = [escape_markdown(self.title), body, *map(escape_markdown, self.all_notes)]
+        parts = [escape_markdown(self.title), body, *map(escape_markdown, self.notes)]
         return "\n\n".join(filter(None, parts))
 
     def to_latex(self, caption: str | None = None, label: str | None = None) -> str:

@@ -1,14 +1,14 @@
 """The numbers and phrases that tables, summaries and plots share."""
 
 import math
-from collections.abc import Iterable
 
 from zamrobust.auditing import AuditResult
 from zamrobust.question.findings import Dropped, Finding, WaldTest
 
 WEAK_FIRST_STAGE = 10
 """Staiger and Stock's (1997) rule of thumb for the first-stage F."""
-CERTIFY = "With certify=True, longer proofs may raise the lower bounds."
+USUAL_LEVEL = 0.95
+"""A confidence level that goes without saying."""
 
 
 def _magnitude(value: float) -> int:
@@ -62,8 +62,19 @@ def estimate_with_se(audit: AuditResult, fit: AuditResult | Dropped, lead: str =
     return f"{number(audit, fit.estimate)} ({se})"
 
 
-def interval(audit: AuditResult, ends: tuple[float, float]) -> str:
-    return f"{level(audit)} interval {number(audit, ends[0])} to {number(audit, ends[1])}"
+def value(audit: AuditResult, estimate: float) -> str:
+    """An estimate by itself; for a test, its statistic."""
+    return _test_statistic(audit.test, estimate) if audit.test else number(audit, estimate)
+
+
+def fit(audit: AuditResult, fitted: AuditResult | Dropped, f_name: str = "F") -> str:
+    """The estimate with its SE, p-value and first stage. For a test, its statistic and p-value."""
+    text, clause = estimate_with_se(audit, fitted, "SE "), p_clause(audit, fitted)
+    if audit.test:
+        return text + clause * (not audit.test.fixed)
+    if fitted.first_stage is not None and not math.isnan(fitted.first_stage):
+        clause += f", {f_name} = {statistic(fitted.first_stage)}"
+    return f"{text[:-1]}{clause})"
 
 
 def level(audit: AuditResult) -> str:
@@ -112,6 +123,10 @@ def noun(audit: AuditResult) -> str:
     return "row" if audit.unit is None else "group"
 
 
+def capitalized(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def plural(count: int, word: str) -> str:
     return f"{count:,} {word}{'' if count == 1 else 's'}"
 
@@ -127,6 +142,11 @@ def sample_size(audit: AuditResult) -> str:
 
 def searched(audit: AuditResult) -> bool:
     return audit.settings.method == "search"
+
+
+def has_threshold(audit: AuditResult) -> bool:
+    """Whether a statistic is held against the user's number, and no significance is at stake."""
+    return bool(audit.test and audit.test.fixed)
 
 
 def target_name(audit: AuditResult, target: str) -> str:
@@ -206,40 +226,58 @@ def needed(bound: int) -> str:
     return f"at least {bound:,} are needed"
 
 
-def bracket(audit: AuditResult, finding: Finding, members: str = "") -> str:
-    """The smallest set found, with its `members` if given, and the lower bound, as a clause."""
-    bound, size = finding.lower_bound, finding.n_drop
-    if size is not None:
-        found = counted(audit, size) + f" ({members})" * bool(members)
-        if size == 1:
-            return f"{found} does it"
-        if finding.exact:
-            return f"{found} do it, and no fewer can"
-        if bound > 1:
-            return f"{found} do it, and {needed(bound)}"
-        return f"{found} do it; nothing was proved about smaller sets"
-    if bound >= audit.n_units:
-        return f"no set of {noun(audit)}s can do it"
+def confirmed(audit: AuditResult, finding: Finding) -> Dropped:
+    """The smallest set known to meet the target, even if it is beyond the search's limit."""
+    return audit.beyond_limit.get(finding.target, finding)
+
+
+def by_size(audit: AuditResult) -> list[Finding]:
+    """The findings, from the smallest set to those without one."""
+    return sorted(audit.findings.values(), key=lambda it: confirmed(audit, it).n_drop or math.inf)
+
+
+def _shortfall(audit: AuditResult, finding: Finding) -> str:
+    """For a target with no set within the limit: how far the search went, and what is proved."""
+    effort = "no search was made"
     if searched(audit):
         effort = f"the search found no set of up to {counted(audit, audit.limit)}"
-    else:
-        effort = "no search was made"
-    if bound > 1:
+    if finding.lower_bound > 1:
+        return f"{effort}; {needed(finding.lower_bound)}"
+    return f"{effort}, and nothing was proved"
+
+
+def bracket(audit: AuditResult, finding: Finding, members: str = "") -> str:
+    """The smallest set found, with its `members` if given, and the lower bound, as a clause."""
+    bound, size = finding.lower_bound, confirmed(audit, finding).n_drop
+    if size is None:
+        if bound >= audit.n_units:
+            return f"no set of {noun(audit)}s can do it"
+        if bound == 1:
+            return f"{_shortfall(audit, finding)}: such a set may still exist"
         which = "a larger" if searched(audit) and bound > audit.limit else "such a"
-        return f"{effort}; {needed(bound)}, and {which} set may exist"
-    return f"{effort}, and nothing was proved: such a set may still exist"
+        return f"{_shortfall(audit, finding)}, and {which} set may exist"
+    found = counted(audit, size) + f" ({members})" * bool(members)
+    found += " does it" if size == 1 else " do it"
+    if finding.n_drop is None:
+        found += f", beyond the limit of {audit.limit:,} that max_share sets"
+    if size == 1:
+        return found
+    if size == bound:
+        return f"{found}, and no fewer can"
+    if bound > 1:
+        return f"{found}, and {needed(bound)}"
+    return f"{found}; nothing was proved about smaller sets"
 
 
-def title(audit: AuditResult) -> str:
+def title(audit: AuditResult, errors: str) -> str:
+    """The full sample in a line."""
     if audit.test:
-        return f"Audit of {audit.param}: {test_result(audit, audit.test)}, {sample_size(audit)}"
-    return (
-        f"Audit of {audit.param}: estimate {number(audit, audit.estimate)}, "
-        f"{interval(audit, audit.conf_int)}, {sample_size(audit)}"
-    )
-
-
-def advice(audits: Iterable[AuditResult]) -> str:
-    """A sentence for the analyst, which has no place in a paper's table."""
-    narrowable = any(audit[target].could_narrow for audit in audits for target in audit)
-    return CERTIFY * narrowable
+        result = test_result(audit, audit.test)
+    else:
+        result = estimate_with_se(audit, audit) + p_clause(audit, audit)
+        result += f" against {audit.null:g}" * (audit.null != 0)
+    if audit.first_stage is not None and not audit.test:
+        result += f", F = {statistic(audit.first_stage)}{'!' * is_weak(audit)}"
+    size = f"tests at {test_size(audit)}" * (audit.level != USUAL_LEVEL)
+    facts = ", ".join(filter(None, [sample_size(audit), errors, size]))
+    return f"Audit of {audit.param}: {result}. {facts}"

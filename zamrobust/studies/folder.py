@@ -8,6 +8,7 @@ from typing import Any
 
 from zamrobust import __version__
 from zamrobust.report.export import safe_csv
+from zamrobust.studies.carriers import concentration_table, frame_with_concentration
 from zamrobust.studies.result import StudyResult
 from zamrobust.studies.study import Study
 
@@ -109,7 +110,7 @@ def html_section(result: StudyResult, images: Mapping[str, bytes] | None = None)
         (_CAPTIONS[kind].format(case=result.study.featured), base64.b64encode(image).decode())
         for kind, image in (images or {}).items()
     ]
-    tables = [replace(result.table(), title="")]
+    tables = [replace(result.table(), title=""), concentration_table(result)]
     return _render(_SECTION, study=result.study, result=result, tables=tables, figures=figures)
 
 
@@ -128,9 +129,9 @@ def folder_contents(
     """The files by name, the page last."""
     contents, sections = dict[str, str | bytes](), []
     for result in results:
-        tables, images = [result.table()], _plots(result)
+        tables, images = [result.table(), concentration_table(result)], _plots(result)
         texts = [
-            safe_csv(result.frame),
+            safe_csv(frame_with_concentration(result)),
             "\n\n".join(table.to_markdown() for table in tables) + "\n",
             "\n\n".join(table.to_latex() for table in tables) + "\n",
         ]

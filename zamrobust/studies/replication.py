@@ -15,6 +15,7 @@ from zamrobust.report.export import safe_csv
 from zamrobust.report.grid import wrap
 from zamrobust.sample import suggestion
 from zamrobust.studies import cash_transfers, huber, microcredit, oregon
+from zamrobust.studies.carriers import concentration_table, frame_with_concentration
 from zamrobust.studies.comparison import as_frame, compare
 from zamrobust.studies.folder import folder_contents, html_section
 from zamrobust.studies.result import StudyResult
@@ -48,8 +49,8 @@ class Replication:
         return AuditTable({k: a for result in self.results for k, a in result.audits.items()})
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each case and target: our figures and the reference's."""
-        return pd.concat([result.frame for result in self.results], ignore_index=True)
+        """A row for each case and target: our figures, the reference's and the concentration."""
+        return pd.concat(map(frame_with_concentration, self.results), ignore_index=True)
 
     def to_csv(self) -> str:
         return safe_csv(self.to_frame())
@@ -62,6 +63,7 @@ class Replication:
                 "\n".join([study.title, "=" * len(study.title), *wrap(study.about)]),
                 table.to_text(),
                 "\n".join(wrap(result.verdict())),
+                concentration_table(result).to_text(),
             ]
         return "\n\n".join(parts)
 

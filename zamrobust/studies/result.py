@@ -98,7 +98,7 @@ class StudyResult:
             "count": "Ours: dropped",
             "fit": "Ours: estimate (SE)",
             **({"n_drop": "Search finds"} if approximated else {"outliers": "Outliers"}),
-            "lower_bound": "Lower bound",
+            "lower_bound": "At least",
             "check": "Check",
         }
         places = self.study.places

@@ -17,16 +17,17 @@ _GAP, _LINE = 0.6, 0.8
 _COMPARABLE = 10
 
 
-def _size(audit: AuditResult, finding: Finding) -> str:
-    bound = finding.lower_bound
-    if finding.n_drop is not None:
-        size = wording.counted(audit, finding.n_drop)
-    elif wording.searched(audit):
-        size = f"none found up to {wording.counted(audit, audit.limit)}"
+def _beside(audit: AuditResult, finding: Finding) -> list[str]:
+    """The lines beside a refit: its set's size and bound, any caveat, and a small set's names."""
+    best, bound = wording.confirmed(audit, finding), finding.lower_bound
+    if best.n_drop is not None:
+        size = wording.counted(audit, best.n_drop) + " (over limit)" * (best is not finding)
     else:
-        size = "no search"
-    proved = "exact" if finding.exact else f"lower bound {bound:,}" if bound > 1 else "no proof"
-    return f"{size}, {proved}{style.caveat(audit, finding)}"
+        size = f"not found up to {audit.limit:,}" if wording.searched(audit) else "no search"
+    proved = "no fewer" if finding.exact else f"at least {bound:,}" if bound > 1 else "no proof"
+    more = [style.caveat(audit, best).strip(), names.of_set(audit, finding)]
+    lines = [line for words in more for line in style.text(words, 36).splitlines()]
+    return [f"{size}, {proved}", *(f"  {line}" for line in lines)]
 
 
 def _as_t(audit: AuditResult, test: WaldTest, fit: AuditResult | Dropped) -> tuple[float, float]:
@@ -34,11 +35,6 @@ def _as_t(audit: AuditResult, test: WaldTest, fit: AuditResult | Dropped) -> tup
     if test.fixed:
         return np.sqrt(fit.estimate or 0), np.sqrt(test.threshold)
     return -ndtri(max(fit.pvalue or 0, 1e-300) / 2), -ndtri((1 - audit.level) / 2)
-
-
-def _members(audit: AuditResult, finding: Finding) -> list[str]:
-    """The names of a small set, as lines to go under its size."""
-    return style.text(names.of_set(audit, finding), 36).splitlines()
 
 
 def _interval(
@@ -72,9 +68,13 @@ def plot_forest(
         raise InputError("A test has no units of its own, so its plot is always standardized.")
     if standardize is None:
         standardize = has_tests or len(nulls) > 1 or max(errors) > _COMPARABLE * min(errors)
-    lines = sum(1 + _GAP + len(audit.findings) for audit in audits.values())
-    lines += _LINE * sum(len(_members(one, one[name])) for one in audits.values() for name in one)
-    ax = style.axes(ax, height=min(0.9 + 0.21 * lines, 100))
+    lines = sum(1 + _GAP + 0.8 * style.text(label, 30).count("\n") for label in audits)
+    lines += sum(
+        1 + _LINE * (len(_beside(it, it[name])) - 1) for it in audits.values() for name in it
+    )
+    own, ax = ax is None, style.axes(ax, height=min(1.1 + 0.21 * lines, 100))
+    # The user's own axes may be short, and the type then shrinks to fit their lines.
+    font = style.SMALL if own else min(style.SMALL, 0.7 * style.size_in_points(ax)[1] / lines)
     shown = [0.0] if standardize else list(nulls)
     for null in shown:
         ax.axvline(null, color="black", linewidth=0.8, zorder=1)
@@ -86,31 +86,33 @@ def plot_forest(
         y += room
         heads.append(len(ticks))
         ticks[y], sizes[y] = name, f"all {wording.counted(audit, audit.n_units)}"
-        sizes[y] += style.caveat(audit, audit)
+        sizes[y] += " (weak first stage)" * wording.is_weak(audit)
         shown += _interval(ax, audit, audit, y, standardize, "o")
         y += room
         for target, finding in audit.findings.items():
             y += 1
-            ticks[y], sizes[y] = wording.target_name(audit, target), _size(audit, finding)
-            ends = _interval(ax, audit, finding, y, standardize, style.MARKERS[target])
-            shown += [] if style.runs_off(audit, finding) else ends
-            for line in _members(audit, finding):
+            best, (first, *more) = wording.confirmed(audit, finding), _beside(audit, finding)
+            ticks[y], sizes[y] = wording.target_name(audit, target), first
+            ends = _interval(ax, audit, best, y, standardize, style.MARKERS[target])
+            shown += [] if style.runs_off(audit, best) else ends
+            for line in more:
                 y += _LINE
-                sizes[y] = f"  {line}"
+                sizes[y] = line
         y += 1 + _GAP
     ax.set_xlim(style.view(shown))
 
-    ax.set_yticks(list(ticks), list(ticks.values()), fontsize="small")
+    ax.set_yticks(list(ticks), list(ticks.values()), fontsize=font)
     for at in heads:
         ax.get_yticklabels()[at].set_fontweight("bold")
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)
     for height, size in sizes.items():
         place = ax.get_yaxis_transform()
-        ax.text(1.02, height, size, transform=place, fontsize="small", va="center")
+        ax.text(1.02, height, size, transform=place, fontsize=font, va="center")
     ax.set_ylim(y - _GAP, -1)
     levels = {wording.level(audit) for audit in audits.values()}
     label = f"Estimate and {levels.pop() + ' ' if len(levels) == 1 else ''}interval"
     label += ",\nin full-sample standard errors from the null" * standardize
     ax.set_xlabel(label + ".\nA test is drawn as a t statistic with the same verdict" * has_tests)
+    style.clear_exponent(ax)
     return style.finish(ax)

@@ -9,23 +9,25 @@ from matplotlib.axes import Axes
 from zamrobust.report.groups import sizes
 from zamrobust.report.plots import style
 
-_MOST_GROUPS = 60
+_MOST_GROUPS, _LONGEST_NAME = 60, 36
 
 
-def _shown(table: pd.DataFrame) -> pd.DataFrame:
+def _shown(table: pd.DataFrame, most: int) -> pd.DataFrame:
     """In order of their estimates. Of many groups, those that change it or its error the most."""
     facts = table.attrs
-    if len(table) > _MOST_GROUPS:
+    if len(table) > most:
         ends = ["estimate", "ci_low", "ci_high"]
         moves = (table[ends] - [facts[end] for end in ends]).abs().max(axis=1).fillna(np.inf)
-        table = table.loc[moves.nlargest(_MOST_GROUPS).index]
+        table = table.loc[moves.nlargest(most).index]
     return table.sort_values("estimate")
 
 
 def plot_groups(table: pd.DataFrame, names: Sequence[str], ax: Axes | None) -> Axes:
     facts = table.attrs
-    shown = _shown(table.assign(name=list(names)).reset_index(drop=True))
-    ax = style.axes(ax, height=1.9 + 0.17 * len(shown))
+    # The user's own axes get as many names as they have lines for.
+    most = _MOST_GROUPS if ax is None else max(int(style.size_in_points(ax)[1] / style.LINE) - 2, 3)
+    shown = _shown(table.assign(name=list(names)).reset_index(drop=True), most)
+    ax = style.axes(ax, height=2.2 + 0.17 * len(shown))
     test = facts["test"]
     size, null = 1 - facts["level"], test.threshold if test else facts["null"]
     if not test:
@@ -57,15 +59,21 @@ def plot_groups(table: pd.DataFrame, names: Sequence[str], ax: Axes | None) -> A
         *steady.ci_high,
     ]
     ax.set_xlim(style.view([value for value in values if np.isfinite(value)]))
-    labels = shown.name + np.where(shown.estimate.isna(), " (no estimate)", "")
-    ax.set_yticks(heights, [style.short(label, 44) for label in labels], fontsize="small")
+    labels = shown.name.map(lambda name: style.short(name, _LONGEST_NAME))
+    labels += np.where(shown.estimate.isna(), " (no estimate)", "")
+    ax.set_yticks(heights, list(labels), fontsize="small")
+    indent = max(max(map(len, labels)) - 10, 0)
     ax.set_ylim(len(shown) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
     ax.set_ylabel(style.text(f"Without {table.index.name}", 40))
     level = f"{100 * facts['level']:g}%"
     words = f"Estimate for {facts['param']}, and {level} interval"
-    ax.set_xlabel(style.text(f"{test.statistic} for {facts['param']}" if test else words, 70))
+    ax.set_xlabel(
+        style.across(ax, f"{test.statistic} for {facts['param']}" if test else words, indent=indent)
+    )
     some = f". The {len(shown)} that matter most" * (len(shown) < len(table))
-    ax.set_title(style.text(sizes(table) + some, 70), loc="left", fontsize="medium")
+    ax.set_title(
+        style.across(ax, sizes(table) + some, indent=indent), loc="left", fontsize="medium"
+    )
     style.legend_below(ax)
     return style.finish(ax)

@@ -17,7 +17,8 @@ from zamrobust.report.plots import style
 
 # Each size costs several refits in each direction, so large samples get fewer.
 _SIZES, _SIZES_IF_LARGE, _LARGE = 36, 12, 200_000
-_BAR_HEIGHT = 0.095
+# In points: a bar with the space around it, and the most of the axes that the bars may take.
+_BAR, _MOST_FOR_BARS = 16, 0.7
 # The axis makes room for refits whose standard error has grown by no more than this.
 _STEADY = 2
 
@@ -112,25 +113,28 @@ def _view(audit: AuditResult, path: pd.DataFrame, last: int) -> tuple[float, flo
     return style.view([value for value in values if not np.isnan(value)])
 
 
-def _draw_brackets(ax: Axes, audit: AuditResult, last: int) -> None:
-    """A bar for each target: hatched below its lower bound, then dotted up to the set found."""
-    place, label = ax.get_xaxis_transform(), "Proved safe"
-    for at, (name, finding) in enumerate(audit.findings.items()):
-        height, safe = 1 - _BAR_HEIGHT * (at + 0.72), min(finding.lower_bound - 1, last)
-        words = style.short(style.statement(audit, name), 150)
+def _draw_brackets(ax: Axes, audit: AuditResult, last: int) -> float:
+    """A bar for each target: hatched below its lower bound, then dotted up to the set found.
+
+    Returns the share of the axes' height that the bars and their words take.
+    """
+    place, label, top = ax.get_xaxis_transform(), "Proved safe", 1.0
+    texts = [style.across(ax, style.statement(audit, name), style.SMALL) for name in audit]
+    depths = [style.LINE * len(words.splitlines()) + _BAR for words in texts]
+    scale = min(_MOST_FOR_BARS * style.size_in_points(ax)[1] / sum(depths), 1)
+    point = scale / style.size_in_points(ax)[1]
+    for (name, finding), words, depth in zip(audit.findings.items(), texts, depths, strict=True):
+        top -= depth * point
+        height, safe = top + 8 * point, min(finding.lower_bound - 1, last)
+        size = scale * style.SMALL
         ax.text(
-            0,
-            height + 0.022,
-            words,
-            transform=place,
-            fontsize=8.3 * min(105 / len(words), 1),
-            in_layout=False,
+            0, height + 5 * point, words, transform=place, va="bottom", size=size, in_layout=False
         )
         if safe:
             ax.fill_between(
                 [0, safe],
-                height - 0.012,
-                height + 0.012,
+                height - 3 * point,
+                height + 3 * point,
                 transform=place,
                 facecolor=style.BAND,
                 edgecolor=style.INK,
@@ -144,6 +148,7 @@ def _draw_brackets(ax: Axes, audit: AuditResult, last: int) -> None:
             ax.plot([safe, end], [height, height], ":", color=style.MUTED, transform=place)
         if end == finding.n_drop:
             ax.plot(end, height, style.MARKERS[name], color=style.ACCENT, transform=place)
+    return 1 - top
 
 
 def plot_path(
@@ -166,7 +171,7 @@ def plot_path(
     for artist in set(ax.get_children()) - earlier:
         artist.set_clip_box(window)
     # The bars take the top of the axes, where there are no ticks.
-    bars = _BAR_HEIGHT * len(audit.findings)
+    bars = _draw_brackets(ax, audit, last)
     ax.set_yticks(
         [
             tick
@@ -176,12 +181,11 @@ def plot_path(
     )
     ax.set_ylim(low, high + bars * (high - low) / (1 - bars))
     ax.spines["left"].set_bounds(low, high)
-    _draw_brackets(ax, audit, last)
     ax.set_xlim(-0.02 * last, 1.02 * last)
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     ax.xaxis.set_major_formatter(style.WHOLE_NUMBERS)
     dropped = "Rows" if audit.unit is None else f"Groups of {audit.unit}"
-    ax.set_xlabel(style.text(f"{dropped} dropped, of {audit.n_units:,}", 70))
+    ax.set_xlabel(style.across(ax, f"{dropped} dropped, of {audit.n_units:,}"))
     ax.set_ylabel(style.text(style.measure(audit)[0].upper() + style.measure(audit)[1:], 40))
     style.legend_below(ax)
     return style.finish(ax)

@@ -52,15 +52,17 @@ def _extremes(audit: AuditResult, points: Points) -> list[tuple[int, str]]:
 def _label(ax: Axes, spots: list[_Spot]) -> None:
     """Each name goes beside its point, towards the middle, and clear of the earlier names."""
     ax.autoscale_view()
+    wide, high = style.size_in_points(ax)
+    line = style.LINE / high
     to_axes, taken = ax.transData + ax.transAxes.inverted(), list[tuple[float, float, float]]()
     for spot in spots:
         name = style.short(spot.name, 24)
         x, y = to_axes.transform((spot.x, spot.y))
-        side, width = (1 if x < 0.5 else -1), 0.012 * len(name)
+        side, width = (1 if x < 0.5 else -1), 0.6 * style.SMALL * len(name) / wide
         left, right = sorted([x + 0.02 * side, x + (0.03 + width) * side])
-        step = 0.045 if y < 0.5 else -0.045
+        step = 1.1 * line if y < 0.5 else -1.1 * line
         y += step
-        while any(left < end and start < right and abs(y - at) < 0.04 for start, end, at in taken):
+        while any(left < end and start < right and abs(y - at) < line for start, end, at in taken):
             y += step
         taken.append((left, right, y))
         ax.annotate(
@@ -77,7 +79,7 @@ def _label(ax: Axes, spots: list[_Spot]) -> None:
 
 
 def _finish(ax: Axes, audit: AuditResult, target: str) -> Axes:
-    ax.set_title(style.text(style.statement(audit, target), 80), loc="left", fontsize="medium")
+    ax.set_title(style.across(ax, style.statement(audit, target)), loc="left", fontsize="medium")
     style.legend_below(ax)
     return style.finish(ax)
 
@@ -116,7 +118,7 @@ def plot_leverage(audit: AuditResult, points: Points, target: str, ax: Axes | No
         across = f"Each group's partial leverage on {audit.param}"
         up = "Its score over its partial leverage"
         _fit_to_groups_that_matter(ax, points, [at for at, _ in extremes])
-    ax.set_xlabel(style.text(across, 70))
+    ax.set_xlabel(style.across(ax, across))
     ax.set_ylabel(up)
     _label(ax, [_Spot(name, points.leverage[at], points.misfit[at]) for at, name in extremes])
     return _finish(ax, audit, target)
@@ -141,7 +143,7 @@ def plot_scores(audit: AuditResult, points: Points, target: str, ax: Axes | None
     ax.tick_params(axis="y", which="minor", labelleft=False)
     ax.ticklabel_format(axis="x", scilimits=(-3, 5))
     meaning = f"Score ψ: dropping a {noun} changes the {style.measure(audit)} by about −ψ"
-    ax.set_xlabel(style.text(meaning, 80))
+    ax.set_xlabel(style.across(ax, meaning))
     ax.set_ylabel(f"{noun.title()}s")
     _label(ax, [_Spot(name, scores[at], 1) for at, name in _extremes(audit, points)])
     return _finish(ax, audit, target)

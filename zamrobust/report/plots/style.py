@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.text import Text
 from matplotlib.transforms import offset_copy
@@ -21,6 +22,10 @@ WHOLE_NUMBERS = "{x:,.0f}"
 # A refit whose standard error grows more than this, as when a first stage collapses, may run off
 # the axes. Making room for it would flatten everything else.
 WIDEST_ERROR = 10
+SMALL, LINE = 8.3, 11.5
+"""In points: small type, and the height of a line of it."""
+_LETTER = 0.56
+"""A letter's width over the type's size, with some room for names in capitals."""
 
 
 def axes(ax: Axes | None, height: float = 4.4) -> Axes:
@@ -37,21 +42,40 @@ def text(words: object, width: int) -> str:
     return "\n".join(map(escape_mathtext, wrap(str(words), width)))
 
 
+def size_in_points(ax: Axes) -> tuple[float, float]:
+    return 72 * ax.bbox.width / ax.figure.dpi, 72 * ax.bbox.height / ax.figure.dpi
+
+
+def across(ax: Axes, words: object, size: float | None = None, indent: int = 0) -> str:
+    """The same, wrapped to the axes' width less the `indent` that long tick labels take."""
+    letters = size_in_points(ax)[0] / (_LETTER * (size or rcParams["font.size"]))
+    return text(words, max(int(letters) - indent, 20))
+
+
 def short(words: object, width: int) -> str:
     """The same on one line, cut short if need be."""
     line = one_line(words)
     return escape_mathtext(line if len(line) <= width else f"{line[: width - 3]}...")
 
 
+def clear_exponent(ax: Axes) -> None:
+    """The ticks' common exponent stands on the axis label's line, so the label moves down."""
+    formatter = ax.xaxis.get_major_formatter()
+    formatter.set_locs(list(ax.get_xticks()))
+    if formatter.get_offset():
+        ax.xaxis.labelpad = 16
+
+
 def legend_below(ax: Axes) -> None:
     """Under the axis label, where it hides nothing."""
-    points = 34 + 12 * ax.get_xlabel().count("\n")
+    clear_exponent(ax)
+    points = 30 + ax.xaxis.labelpad + 12 * ax.get_xlabel().count("\n")
     below = offset_copy(ax.transAxes, ax.figure.figure, y=-points, units="points")
     ax.legend(
         loc="upper center",
         bbox_to_anchor=(0.5, 0),
         bbox_transform=below,
-        ncols=3,
+        ncols=int(min(max(size_in_points(ax)[0] // 130, 1), 3)),
         frameon=False,
         **LEGEND,
     )
@@ -89,4 +113,4 @@ def caveat(audit: AuditResult, fit: AuditResult | Dropped) -> str:
 def statement(audit: AuditResult, target: str) -> str:
     name, finding = wording.target_name(audit, target), audit[target]
     bracket = wording.bracket(audit, finding, names.of_set(audit, finding))
-    return f"{name.capitalize()}: {bracket}{caveat(audit, finding)}"
+    return f"{name.capitalize()}: {bracket}{caveat(audit, wording.confirmed(audit, finding))}"

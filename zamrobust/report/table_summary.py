@@ -1,0 +1,113 @@
+"""Many audits summed up in a paragraph, whose length does not grow with their number."""
+
+from collections.abc import Iterator
+from statistics import median
+from typing import NamedTuple
+
+from zamrobust.auditing import AuditResult
+from zamrobust.question.findings import Dropped, Finding
+from zamrobust.report import marks, names, who_carries, wording
+from zamrobust.report.prose import Prose
+from zamrobust.report.subject import Subjects
+
+
+class _Case(NamedTuple):
+    """One audit's answer for one target."""
+
+    label: str
+    audit: AuditResult
+    finding: Finding
+
+    @property
+    def best(self) -> Dropped:
+        return wording.confirmed(self.audit, self.finding)
+
+    @property
+    def share(self) -> float:
+        return self.best.share or 0
+
+    def size(self) -> str:
+        count = wording.counted(self.audit, self.best.n_drop or 0)
+        return f"{count} ({wording.percent(self.share)}) in {self.label}"
+
+
+def _goal(case: _Case) -> str:
+    """The target, as what a set does to a result."""
+    name = wording.target_name(case.audit, case.finding.target)
+    return {
+        "flip sign": "flip the sign",
+        "cross null": "cross the null",
+        "significant flip": "reach significance with the opposite sign",
+        "significant cross": "reach significance across the null",
+    }.get(name, name)
+
+
+def _found(goal: str, cases: list[_Case]) -> Iterator[str]:
+    first, last = cases[0], cases[-1]
+    if len(cases) == 1:
+        refit = wording.fit(first.audit, first.best)
+        yield f"To {goal} takes dropping {first.size()}, which gives {refit}."
+    else:
+        middle = wording.percent(median(case.share for case in cases))
+        span = f"from {first.size()} to {last.size()}" + f" (median {middle})" * (len(cases) > 2)
+        yield f"To {goal}, the sets found run {span}."
+    exact = sum(case.finding.exact for case in cases)
+    if exact == len(cases):
+        yield f"{'It is' if exact == 1 else 'All are'} proved minimal."
+    elif exact:
+        yield f"Of these {len(cases):,}, {exact:,} {'is' if exact == 1 else 'are'} proved minimal."
+    else:
+        yield "Fewer may be enough."
+
+
+def _target(goal: str, cases: list[_Case], total: int) -> Iterator[str]:
+    found = sorted((case for case in cases if case.best.n_drop), key=lambda case: case.share)
+    if found:
+        yield from _found(goal, found)
+    if unfound := [case.label for case in cases if not case.best.n_drop]:
+        yield f"No set was found{f' to {goal}' * (not found)} in {names.some_of(unfound, total)}."
+
+
+def _caveats(cases: list[_Case], total: int) -> Iterator[str]:
+    unproved = [
+        it for it in cases if not it.best.n_drop and it.finding.lower_bound < it.audit.n_units
+    ]
+    yield "A set that was not found may still exist." * bool(unproved)
+    troubles = {
+        "Only the linear approximation's sets were tried in {}: no search was made.": (
+            lambda case: not wording.searched(case.audit)
+        ),
+        "The search ran out of refits in {}.": (
+            lambda case: case.audit.effort and case.audit.effort.ran_out
+        ),
+        f"The first-stage F is below {wording.WEAK_FIRST_STAGE} in some fits of {{}}.": (
+            lambda case: wording.is_weak(case.audit) or wording.is_weak(case.best)
+        ),
+        f"In some refits of {{}} {marks.POLE}.": lambda case: marks.at_pole(case.best),
+    }
+    for sentence, applies in troubles.items():
+        if labels := list(dict.fromkeys(case.label for case in cases if applies(case))):
+            yield sentence.format(names.some_of(labels, total))
+
+
+def summarize_table(subjects: Subjects) -> Prose:
+    audits, total = {str(at): subject.result for at, subject in subjects.items()}, len(subjects)
+    cases = [
+        _Case(at, it, finding) for at, it in audits.items() for finding in it.findings.values()
+    ]
+    by_goal: dict[str, list[_Case]] = {}
+    for case in sorted(cases, key=lambda case: case.finding.target != "significance"):
+        by_goal.setdefault(_goal(case), []).append(case)
+    tested = [audit for audit in audits.values() if not wording.has_threshold(audit)]
+    significant = sum(audit.significant for audit in tested)
+    sizes = {wording.test_size(audit) for audit in tested}
+    level = f" at the {sizes.pop()} level" if len(sizes) == 1 else ""
+    sentences = [
+        f"Of {total:,} results, {significant:,} {'is' if significant == 1 else 'are'} "
+        f"significant{level}." * bool(tested),
+        *(text for goal, some in by_goal.items() for text in _target(goal, some, total)),
+        "A refit confirms every set." * any(case.best.n_drop for case in cases),
+        *_caveats(cases, total),
+        *who_carries.of_many(subjects),
+    ]
+    return Prose.of(sentences if total else [])
