@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from zamrobust.report import who_carries
+from zamrobust.report import names, who_carries
 from zamrobust.report.table import Table
 from zamrobust.studies.result import StudyResult
 
@@ -26,7 +26,7 @@ def concentration_table(result: StudyResult) -> Table:
         [
             case * (name == "rows"),
             f"{one.units:,} {who_carries.noun(one)}s",
-            str(one.largest),
+            *names.of_labels(audit.sample, pd.Index([one.largest])),
             who_carries.percent(one.largest_share),
             f"{one.effective:,.1f}",
             f"{one.by_design:,.0f}",
