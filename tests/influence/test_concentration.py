@@ -1,5 +1,6 @@
 """Who carries an estimate, against the fitting libraries' own refits."""
 
+import autograd.numpy as anp
 import numpy as np
 import pandas as pd
 import pyfixest as pf
@@ -112,7 +113,17 @@ def ratio(d):
     return params["x"] / params["c"]
 
 
+def normal_equations(theta, row):
+    residual = row["y"] - theta[0] - theta[1] * row["x"]
+    return anp.stack([residual, residual * row["x"]], axis=1)
+
+
 OTHERS = {
+    "equations": (
+        lambda d: zr.from_equations(normal_equations, d, {"a": 0, "x": 0}),
+        "x",
+        least_squares("y ~ x"),
+    ),
     "Poisson": (lambda d: zr.wrap(fit_poisson(d), data=d), "x", lambda d: fit_poisson(d).params.x),
     "Huber": (lambda d: zr.wrap(fit_huber(d), data=d), "x", lambda d: fit_huber(d).params.x),
     "ratio": (lambda d: zr.ols("y ~ x + c", d), "x / c", ratio),
@@ -125,6 +136,26 @@ def test_other_models_are_close_to_refits(name):
     found = concentration(fit(df), param, unit="state")["state"]
     assert not found.exact
     assert_shares(found, shares_by_hand(df, estimate, "state"), 0.15)
+
+
+@pytest.mark.parametrize(
+    ("fit", "param"),
+    [
+        (lambda d: zr.ols("y ~ x + c", d, cluster="state"), "x / c"),
+        (lambda d: zr.ols("y ~ x * c", d, cluster="state"), zr.marginal_effect("x")),
+        (lambda d: zr.huber("y ~ x + c", d, cluster="state"), "x"),
+        (lambda d: zr.from_equations(normal_equations, d, {"a": 0, "x": 0}, cluster="state"), "x"),
+        (lambda d: zr.iv("y ~ c + [x ~ z]", d, cluster="state"), zr.anderson_rubin("x")),
+    ],
+)
+def test_every_model_and_claim_finds_a_rogue_cluster(fit, param):
+    df = panel(30, 8)
+    df.loc[df.state == "s4", ["x", "z"]] += 4
+    df.loc[df.state == "s4", "y"] -= 4
+    found = concentration(fit(df), param)["state"]
+    assert (found.largest, found.clustered, found.flagged) == ("s4", True, True)
+    by_hand = fit(df[df.state != "s4"]).audit(param, method="amip").estimate
+    assert found.without_largest == pytest.approx(by_hand)
 
 
 def test_effects_too_many_to_write_out_fall_back_on_scores(monkeypatch):
