@@ -232,8 +232,6 @@ def test_one_date_is_a_label():
     [
         (lambda d: zr.iv("y ~ d + [d + d2 ~ z1 + z3]", d), "'d' is endogenous inside"),
         (lambda d: zr.iv("y ~ d * x + [d ~ z1]", d), "'d' is endogenous inside"),
-        (lambda d: zr.ols("y ~ x + I(holed > 0)", d), "where 'holed' is missing"),
-        (lambda d: zr.ols("I(1 * holed.between(0, 1)) ~ x", d), "where 'holed' is missing"),
         (lambda d: zr.ols("y ~ C(offer)", d.set_index("offer")), "reset_index"),
         (
             lambda d: zr.ols("y ~ x", d, cluster=d.g.astype(object).where(d.won, d.g.map(str))),

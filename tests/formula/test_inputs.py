@@ -1,6 +1,7 @@
 """What users really bring gets the right answer, or an error that names the cause."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import statsmodels.formula.api as smf
 from support.simulated import economy
 
 import zamrobust as zr
+from zamrobust.api.fitting import likelihood
 
 pytestmark = pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
 
@@ -44,11 +46,32 @@ def test_an_infinite_value_names_its_column(column):
         zr.ols("y ~ x", data, weights="w", cluster="g")
 
 
-def test_zero_weights_count_as_in_statsmodels():
+def test_a_wrapped_fit_counts_zero_weights_as_its_library_does():
     data = economy().assign(w=lambda frame: frame.w * (frame.h > 0))
-    finding = sign(zr.ols("y ~ x", data, weights="w"))
+    finding = sign(zr.wrap(smf.wls("y ~ x", data, weights=data.w).fit()))
     rest = data.drop(finding.rows)
     assert finding.se == pytest.approx(smf.wls("y ~ x", rest, weights=rest.w).fit().bse["x"])
+
+
+@pytest.mark.parametrize("options", [{}, {"cov_type": "HC1"}, {"cluster": "g"}])
+@pytest.mark.parametrize("model", ["ols", "dask", "absorbed", "iv", "huber", "poisson"])
+def test_our_own_fits_leave_zero_weights_out(model, options):
+    data = economy().assign(w=lambda frame: frame.w * (frame.h > 0) * (frame.g > 1))
+
+    def fit(frame):
+        if model == "dask":
+            frame = pytest.importorskip("dask.dataframe").from_pandas(frame, npartitions=2)
+        function, formula = {
+            "absorbed": (zr.ols, "y ~ x | h"),
+            "iv": (zr.iv, "y ~ x + C(h) + [d ~ z1]"),
+            "huber": (zr.huber, "y ~ x + C(h)"),
+            "poisson": (partial(likelihood, "poisson"), "abs(y) ~ x + C(h)"),
+        }.get(model, (zr.ols, "y ~ x + C(h)"))
+        return function(formula, frame, weights="w", **options)
+
+    ours, expected = fit(data), fit(data[data.w > 0])
+    assert ours.nobs == expected.nobs == (data.w > 0).sum()
+    pd.testing.assert_series_equal(ours.bse, expected.bse)
 
 
 INDEXES = {

@@ -11,9 +11,9 @@ from support.partitioned import MODELS, assert_same_audit, assert_same_fit, hous
 from support.recipes import case
 
 import zamrobust as zr
+from zamrobust.formula import ranks, splines
 from zamrobust.models.base import ScoreMix
-from zamrobust.partitioned import host, model, open_parquet, ranks, table, transforms
-from zamrobust.partitioned.expressions import Column
+from zamrobust.partitioned import host, model, open_parquet, table
 
 DATA = households(600)
 
@@ -71,6 +71,7 @@ def test_solutions_match_memory_whether_or_not_rows_are_fetched(name, held_entri
         "I(-age^2) + I(x * age^2) + center(gappy):standardize(x)",
         "gappy + C(region, Treatment('north')) * x",
         "C(region, Sum) + C(age // 20) + C(village % 3, levels=[2, 0, 1])",
+        "I(abs(gappy) > 1) + I(owner + (x > 0)) + np.where(gappy > 0, x, 0)",
         "0 + region + I(x > 0) + Q('odd name')",
         "ordered + I(ordered > 'mid'):x + owner + C(rooms)",
         "np.where(age > cutoff, x, 0) + gappy.fillna(0) + region.isin(['east', 'west'])",
@@ -144,11 +145,11 @@ def test_a_parquet_folder_split_by_a_column(tmp_path):
 def test_quantiles_are_exact(seed, cuts, tied):
     rng = np.random.default_rng(seed)
     values = rng.integers(5, size=300) if tied else np.sort(rng.standard_cauchy(300))
-    frames = split(pd.DataFrame({"v": values}), sorted(cuts)).to_delayed()
+    parts = np.split(values, sorted(cuts))
     shares = np.append([0, 1], rng.random(4))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ranks, "_LANDMARKS", 6)
-        found = transforms.Learner(frames)._quantiles(Column("v"), shares)
+        found = splines.quantiles(lambda function: list(map(function, parts)), shares)
     np.testing.assert_allclose(found, np.quantile(values, shares), rtol=1e-12)
 
 
@@ -279,7 +280,6 @@ def test_the_rest_is_refused_by_name(name, call):
         ("y ~ x", {"x": np.inf}, {}, "'x' has infinite"),
         ("y ~ x", {"x": np.nan}, {}, "No row is complete"),
         ("y ~ center(x)", {"x": np.nan}, {}, "missing"),
-        ("y ~ I(x > 0)", {"x": DATA["x"].mask(DATA.index == 7)}, {}, "one side of the comparison"),
         ("y ~ x", {"x": DATA["x"].astype(str)}, {}, "numbers stored as text"),
         ("y ~ day", {}, {}, "holds dates"),
         ("region ~ x", {}, {}, "must be numeric"),

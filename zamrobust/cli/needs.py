@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from zamrobust.cli.models import RequestedModel
 from zamrobust.cli.tables.columns import Needs
-from zamrobust.formula.factor import PROVIDED
+from zamrobust.formula.functions import PROVIDED
 from zamrobust.formula.mentions import mentions
 from zamrobust.formula.terms import quoted_name
 
@@ -37,8 +37,6 @@ def _uses(node: ast.AST, needs: Needs) -> Iterator[tuple[ast.AST, set[str]]]:
             yield column, needs.texts
         case ast.Call(ast.Attribute(column, method), rest) if method in _COMPARISONS:
             yield column, needs.texts if _has_text(rest) else needs.values
-        case ast.Call(ast.Name("_known"), [_, *repeated]):
-            yield from ((operand, set()) for operand in repeated)
         case ast.Call(ast.Name(name), [column, *rest], keywords) if name in _FACTORS:
             levels = [*rest, *(it for it in keywords if it.arg != "labels")]
             yield column, needs.texts if _has_text(levels) else needs.codes

@@ -1,6 +1,5 @@
 """Reads the terms of a formula that has one tilde and no bar. patsy does the algebra."""
 
-import ast
 import re
 from collections.abc import Collection, Sequence
 
@@ -8,7 +7,7 @@ import patsy
 
 from zamrobust.errors import InputError
 from zamrobust.formula.factor import Factor
-from zamrobust.formula.terms import is_categorical_call, names_in
+from zamrobust.formula.terms import names_in
 from zamrobust.formula.tokens import OPERATORS, outside_calls, positions
 from zamrobust.formula.translate import column_code, to_python
 
@@ -17,34 +16,17 @@ _GROUP = 50
 
 
 def factor_of(text: str, columns: Collection[str]) -> Factor:
+    """Python gets the name that patsy would give it, and R keeps the user's spelling."""
     text = text.strip()
     code = to_python(text, columns)
-    drops_unused = code.startswith("cut(") or (is_categorical_call(code) and code[0] != "C")
-    return Factor(code, None if code == text else text, () if drops_unused else None)
-
-
-def _is_condition(node: ast.expr) -> bool:
-    match node:
-        case ast.Call(ast.Name("I"), [inner]) | ast.UnaryOp(ast.Invert(), inner):
-            return _is_condition(inner)
-        case ast.BinOp(left, ast.BitAnd() | ast.BitOr(), right):
-            return _is_condition(left) and _is_condition(right)
-        case ast.Call(ast.Name(name)):
-            return name in ("is_na", "_among", "_truth")
-    return isinstance(node, ast.Compare)
+    return Factor(code, text if code != text or re.search(r"\b(ifelse|factor)\(", text) else None)
 
 
 def outcome_of(text: str, columns: Collection[str]) -> patsy.Term:
-    """The left side. As in R, its minus, times, slash and caret are arithmetic.
-
-    A condition is one where it holds, and missing where it compares a missing value.
-    """
+    """The left side. As in R, its minus, times, slash and caret are arithmetic."""
     if not text.strip() or (positions(text, "+", ":") and not positions(text, "-", "*", "/", "^")):
         raise InputError(f"The formula needs one outcome, as in 'y ~ x', not {text.strip()!r}.")
-    outcome = factor_of(text, columns)
-    if _is_condition(ast.parse(outcome.code, mode="eval").body):
-        outcome = Factor(to_python(f"as.numeric({text})", columns), outcome.name())
-    return patsy.Term([outcome])
+    return patsy.Term([factor_of(text, columns)])
 
 
 def _pieces(text: str) -> list[str]:
@@ -63,6 +45,39 @@ def variables_of(text: str, columns: Collection[str]) -> set[str]:
     return {name for piece in pieces for name in names_in(to_python(piece, columns))}
 
 
+def _removes_intercept(words: Sequence[str]) -> bool:
+    """As in R, the last 0 or 1 decides, at any depth. patsy overlooks the one in `x + -1`."""
+    removes, is_subtracted, outer = False, False, [False]
+    for before, word in zip(["(", *words], words, strict=False):
+        if word in ("+", "-"):
+            is_unary = before in OPERATORS and before != ")"
+            is_subtracted = (is_subtracted if is_unary else outer[-1]) != (word == "-")
+        elif word == "(":
+            outer.append(is_subtracted)
+        elif word == ")" and len(outer) > 1:
+            is_subtracted = outer.pop()
+        elif word in ("0", "1") and before != "**":
+            removes = is_subtracted == (word == "1")
+    return removes
+
+
+def _refuse_stata_ranges(text: str, pieces: Sequence[str]) -> None:
+    """R reads `x1-x9` as x1, without a term x9 that was never there."""
+    for first, minus, last in zip(pieces, pieces[1:], pieces[2:], strict=False):
+        if minus != "-" or "." in pieces or pieces.count(last) > 1:
+            continue
+        is_numbered = first.rstrip("0123456789") == last.rstrip("0123456789")
+        if (
+            (first + last).isidentifier()
+            and last.isidentifier()
+            and (is_numbered or f"{first}-{last}" in text)
+        ):
+            raise InputError(
+                f"For Stata's range {first}-{last}, list the columns with + between them. In a "
+                f"formula a minus removes a term, and I({first} - {last}) is a difference."
+            )
+
+
 def terms_of(text: str, columns: Collection[str], rest: Sequence[str] = ()) -> list[patsy.Term]:
     """The terms of a right side, in which a dot stands for the columns in `rest`."""
     factors: dict[Factor, str] = {}
@@ -71,6 +86,7 @@ def terms_of(text: str, columns: Collection[str], rest: Sequence[str] = ()) -> l
         return factors.setdefault(factor, f"f{len(factors)}")
 
     pieces, words = _pieces(text), []
+    _refuse_stata_ranges(text, pieces)
     for before, piece in zip(["", *pieces], pieces, strict=False):
         if piece == "^" and before not in (")", "."):
             raise InputError(
@@ -88,13 +104,15 @@ def terms_of(text: str, columns: Collection[str], rest: Sequence[str] = ()) -> l
                 "I(a %in% c(1, 2)) for a test, and no comments."
             )
         if piece == ".":
-            names = [placeholder(Factor(column_code(name), _as_in_r(name), ())) for name in rest]
+            names = [placeholder(Factor(column_code(name), _as_in_r(name))) for name in rest]
             groups = (names[at : at + _GROUP] for at in range(0, len(names), _GROUP))
             words.append("(" + ("+".join(f"({'+'.join(it)})" for it in groups) or "1") + ")")
         elif piece in OPERATORS or re.fullmatch(r"[\d.]+", piece):
             words.append("**" if piece == "^" else piece)
         else:
             words.append(placeholder(factor_of(piece, columns)))
+    if _removes_intercept(words):
+        words.append("- 1")
     by_placeholder = {name: factor for factor, name in factors.items()}
     try:
         terms = patsy.ModelDesc.from_formula("~ " + " ".join(words)).rhs_termlist

@@ -9,12 +9,13 @@ import pandas as pd
 
 from zamrobust.arrays import Floats
 from zamrobust.errors import InputError
+from zamrobust.formula.columns import like, numbers
 from zamrobust.formula.refusals import require_few_levels
-from zamrobust.formula.stateful import RowWise, Scan, stateful
+from zamrobust.formula.stateful import RowWise, Scan
 
 
 def _extremes(values: Any) -> tuple[float, float]:
-    column = pd.Series(values, dtype=float)
+    column = pd.Series(np.ravel(numbers(values)), dtype=float)
     return column.min(), column.max()
 
 
@@ -41,12 +42,11 @@ def _labels(breaks: Floats, right: bool, include_lowest: bool, digits: int) -> l
     return labels
 
 
-def _binned(edges: Floats, labels: Any, right: bool, values: Any) -> pd.Series:
-    bins = pd.cut(pd.Series(values, dtype=float), edges, right=right, labels=labels or False)
-    return bins if labels else bins + 1.0
+def _binned(edges: Floats, labels: Any, right: bool, values: Any) -> Any:
+    bins = pd.cut(numbers(values), edges, right=right, labels=labels or False)
+    return like(bins if labels else bins + 1.0, values)
 
 
-@stateful
 def cut(
     scan: Scan,
     breaks: Any,
@@ -65,4 +65,4 @@ def cut(
     if include_lowest:
         at, outwards = (0, -np.inf) if right else (-1, np.inf)
         edges[at] = np.nextafter(edges[at], outwards)
-    return partial(_binned, edges, labels and list(labels), right)
+    return partial(_binned, edges, labels is not False and pd.Index(labels).tolist(), right)

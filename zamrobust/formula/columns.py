@@ -1,52 +1,54 @@
-"""Turns the user's columns into types that patsy reads correctly, or says why it cannot."""
+"""The types that values have in a formula, and the conversion of the user's columns to them."""
 
-from collections.abc import Mapping
-from inspect import isbuiltin
-from typing import Any
+import datetime
+from numbers import Real
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-import patsy.builtins
 from pandas.api import types
 
 from zamrobust._util.text_numbers import refuse_numbers_as_text
 from zamrobust.arrays import Floats
 from zamrobust.errors import InputError
-from zamrobust.formula.refusals import require_few_levels
+
+Kind = Literal["numbers", "logicals", "text", "categories", "dates", "durations", "NA", "objects"]
+NUMERIC = ("numbers", "logicals", "NA")
+EXACT_IN_FLOATS = 2**53
+
+_DTYPES: dict[str, Kind] = {"b": "logicals", "U": "text", "M": "dates", "m": "durations"}
+_DTYPES |= {"i": "numbers", "u": "numbers", "f": "numbers"}
+_OBJECTS: dict[str, Kind] = {"string": "text", "empty": "NA", "timedelta": "durations"}
+_OBJECTS |= {"date": "dates", "datetime": "dates", "period": "dates"}
+_SCALARS: tuple[tuple[Any, Kind], ...] = (
+    (bool | np.bool_, "logicals"),
+    (datetime.timedelta | np.timedelta64, "durations"),
+    (Real, "numbers"),
+    (str, "text"),
+    (datetime.date | np.datetime64 | pd.Period, "dates"),
+)
 
 
-def sorted_levels(levels: pd.Index, name: object) -> pd.Index:
-    try:
-        return levels.sort_values()
-    except TypeError:
-        raise InputError(f"{name!r} mixes values of different types.") from None
-
-
-def whole_levels(levels: pd.Index, name: object) -> pd.Index:
-    """The levels of an integer column as integers, after missing values have made them floats."""
-    if not all(isinstance(level, float) and level.is_integer() for level in levels):
-        return levels
-    if any(abs(level) >= 2**53 for level in levels):
-        raise InputError(
-            f"The codes in {name!r} are too long to tell apart as floats. Use absorb=, or "
-            "convert the column with .astype('category')."
-        )
-    return levels.astype(np.int64)
-
-
-def _categorical(column: pd.Series) -> pd.Series:
-    """Sorted levels as patsy would find them, but without its loop over the rows."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return column
-    codes, found = pd.factorize(column)
-    levels = pd.Index(found.tolist(), dtype=object)
-    values = pd.Categorical.from_codes(codes, levels)
-    ordered = values.reorder_categories(sorted_levels(levels, column.name))
-    return pd.Series(ordered, index=column.index, name=column.name)
+def kind_of(value: Any) -> Kind:
+    """The type of a column, a matrix or a single value."""
+    if isinstance(value, pd.DataFrame):
+        value = value.to_numpy()
+    if not isinstance(value, pd.Series | pd.Index | np.ndarray | pd.api.extensions.ExtensionArray):
+        if types.is_scalar(value) and pd.isna(value):
+            return "NA"
+        return next((kind for its, kind in _SCALARS if isinstance(value, its)), "objects")
+    if isinstance(value.dtype, pd.CategoricalDtype):
+        return "categories"
+    return _DTYPES.get(value.dtype.kind) or _OBJECTS.get(types.infer_dtype(value), "objects")
 
 
 def plain(column: pd.Series) -> pd.Series:
-    """The column in NumPy types, with NaN for missing values."""
+    """The column in 64 bits, with NaN for missing values.
+
+    Two types stay nullable where values are missing: logicals, and integers too long for floats.
+    """
+    if isinstance(column.dtype, np.dtype) and column.dtype in (float, np.int64, bool):
+        return column
     if types.is_object_dtype(column.dtype):
         kind = types.infer_dtype(column, skipna=True)
         if kind == "boolean":
@@ -57,13 +59,15 @@ def plain(column: pd.Series) -> pd.Series:
         return column
     if types.is_complex_dtype(column.dtype):
         raise InputError(f"Column {column.name!r} holds complex numbers.")
-    if types.is_bool_dtype(column.dtype) and not column.hasnans:
-        return column.astype(bool)
+    if types.is_bool_dtype(column.dtype):
+        return column.astype("boolean" if column.hasnans else bool)
     if types.is_integer_dtype(column.dtype) and not column.hasnans:
-        # Stata's one-byte integers would overflow in I(age**2).
         return column.astype(np.int64)
-    if types.is_numeric_dtype(column.dtype) and not types.is_bool_dtype(column.dtype):
-        return pd.Series(column.to_numpy(float, na_value=np.nan), column.index, name=column.name)
+    if types.is_numeric_dtype(column.dtype):
+        floats = column.to_numpy(float, na_value=np.nan)
+        if types.is_integer_dtype(column.dtype) and (np.abs(floats) >= EXACT_IN_FLOATS).any():
+            return column.astype("Int64")
+        return pd.Series(floats, column.index, name=column.name)
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "mM":
         return column
     if isinstance(column.dtype, pd.DatetimeTZDtype | pd.PeriodDtype):
@@ -71,54 +75,39 @@ def plain(column: pd.Series) -> pd.Series:
     return column.astype(object).where(column.notna(), np.nan)
 
 
-def as_term(column: pd.Series) -> pd.Series:
-    """A column that stands bare in a formula, where anything but numbers becomes dummies."""
-    if types.is_numeric_dtype(column.dtype):
-        return column
-    if not isinstance(column.dtype, pd.CategoricalDtype):
-        if types.infer_dtype(column, skipna=True).startswith(("date", "time", "period")):
-            raise InputError(
-                f"Column {column.name!r} holds dates. Convert it to a number for a trend, or "
-                f"write C({column.name}) for a dummy for each date."
-            )
-        column = _categorical(column)
-        refuse_numbers_as_text(column.name, column.cat.categories)
-    require_few_levels(column.name, len(column.cat.categories))
-    return column
+def numbers(value: Any) -> Any:
+    """A NumPy array or scalar of 64-bit integers or floats. Logicals are zeros and ones."""
+    if (kind := kind_of(value)) not in NUMERIC:
+        if not np.size(value) or not np.all(pd.isna(value)):
+            raise TypeError(f"it takes {kind} for numbers")
+        kind = "NA"
+    if kind == "NA":
+        return np.full(np.shape(value), np.nan)[()]
+    if not isinstance(getattr(value, "dtype", np.dtype(float)), np.dtype):
+        return value.to_numpy(float, na_value=np.nan)
+    array = np.asarray(value)
+    return array.astype(np.int64 if array.dtype.kind in "biu" else float, copy=False)[()]
+
+
+def like(result: Any, *operands: Any) -> Any:
+    """The result with the row labels of its operands, if they have any."""
+    if np.ndim(result) == 0:
+        return np.asarray(result).item()
+    labelled = next((it for it in operands if isinstance(it, pd.Series)), None)
+    if labelled is None or np.ndim(result) > 1:
+        return result
+    # pandas would give text a type of its own.
+    dtype = object if result.dtype == object else None
+    return pd.Series(result, labelled.index, dtype, labelled.name, copy=False)
 
 
 def as_numbers(column: pd.Series, role: str) -> Floats:
     """A column that must be numeric, such as the outcome or the weights."""
     column = plain(column.astype(object) if column.dtype == "category" else column)
-    if types.is_numeric_dtype(column.dtype) or types.infer_dtype(column) == "boolean":
-        return np.asarray(column.to_numpy(float))
+    if types.is_numeric_dtype(column.dtype):
+        return np.asarray(numbers(column), dtype=float)
     refuse_numbers_as_text(column.name, column.dropna().unique())
     raise InputError(
         f"{role} must be numeric, but column {column.name!r} holds values such as "
         f"{column.dropna().iloc[0]!r}."
     )
-
-
-class QuickCategories:
-    """A faster `C` that limits the number of levels. Set `learning` to False before predicting."""
-
-    def __init__(self, integers: Mapping[str, pd.Series]) -> None:
-        """`integers` are the integer columns, before missing values made them floats."""
-        self.learning, self._integers = True, integers
-
-    def __call__(self, data: Any, contrast: Any = None, levels: Any = None) -> Any:
-        if isbuiltin(contrast) or np.isscalar(contrast):
-            name = getattr(contrast, "__name__", contrast)
-            raise InputError(
-                f"C() has no contrast {name!r}. Write Treatment, Sum, Helmert, Poly or Diff, as in "
-                "C(g, Sum) or C(g, Treatment(reference=2))."
-            )
-        if self.learning and isinstance(data, pd.Series) and levels is None and data.dtype != bool:
-            exact = self._integers.get(data.name)
-            if exact is not None and data.equals(plain(exact)):
-                data = exact
-            data = _categorical(data)
-            require_few_levels(data.name, len(data.cat.categories))
-            if exact is not None:
-                data = data.cat.rename_categories(whole_levels(data.cat.categories, data.name))
-        return patsy.builtins.C(data, contrast, levels)

@@ -1,140 +1,223 @@
-"""R's functions, as formulas and `subset=` call them."""
+"""R's functions, and those of NumPy and pandas that are R's operators under another name."""
 
+import operator
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import patsy.builtins
 from pandas.api import types
 
 from zamrobust._util.text_numbers import is_missing_code
 from zamrobust.errors import InputError
-from zamrobust.formula import stateful
+from zamrobust.formula import operators, stateful
 from zamrobust.formula.bins import cut
+from zamrobust.formula.columns import NUMERIC, kind_of, like, numbers, plain
+from zamrobust.formula.gaps import on_present_rows
+from zamrobust.formula.splines import bs
+
+ARITHMETIC = {
+    name: partial(operators.arithmetic, getattr(operator, name))
+    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+}
+COMPARISONS = {
+    name: partial(operators.compare, getattr(operator, name))
+    for name in ("eq", "ne", "lt", "le", "gt", "ge")
+}
+AMPERSAND, BAR = (partial(operators.bits_or_logic, op) for op in (operator.and_, operator.or_))
 
 
-def log(values: Any, base: float | None = None) -> Any:
-    return np.log(values) if base is None else np.log(values) / np.log(base)
+def elementwise(ufunc: np.ufunc, *args: Any, **kwargs: Any) -> Any:
+    """NumPy would compute on logicals and small integers in 16 bits."""
+    wide = (like(numbers(it), it) if kind_of(it) in NUMERIC else it for it in args)
+    return ufunc(*operators.aligned(*wide), **kwargs)
 
 
-def combine(*values: Any) -> list[Any]:
-    return [one for value in values for one in (value if types.is_list_like(value) else [value])]
+def log(values: Any, base: Any = None) -> Any:
+    logs = elementwise(np.log, values)
+    # R's log(1000, 10) is exactly 3.
+    exact = {2: np.log2, 10: np.log10}.get(base) if types.is_scalar(base) else None
+    if exact is not None:
+        return elementwise(exact, values)
+    return logs if base is None else logs / elementwise(np.log, base)
+
+
+def round_(values: Any, digits: int = 0) -> Any:
+    return like(np.round(numbers(values), digits), values)
+
+
+def square(values: Any) -> Any:
+    return ARITHMETIC["mul"](values, values)
+
+
+def pmax(*values: Any) -> Any:
+    return reduce(partial(elementwise, np.maximum), values)
+
+
+def pmin(*values: Any) -> Any:
+    return reduce(partial(elementwise, np.minimum), values)
+
+
+def combine(*values: Any) -> Any:
+    """R's `c`. Numbers become an array, on which arithmetic works one by one."""
+    items = [one for value in values for one in (value if types.is_list_like(value) else [value])]
+    return np.array(items) if all(kind_of(it) == "numbers" for it in items) else items
 
 
 def as_numeric(values: Any) -> Any:
     """As in R, categories become their codes from 1, and dates their days since 1970."""
     column = pd.Series(values)
-    if types.is_scalar(values):
-        return as_numeric(column).iloc[0]
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return (column.cat.codes + 1.0).where(column.notna())
-    if types.is_datetime64_any_dtype(column.dtype):
-        return (column.dt.tz_localize(None) - pd.Timestamp(0)) / pd.Timedelta(days=1)
-    if column.dtype.kind == "O":
-        column = column.mask(column.isin([it for it in column.unique() if is_missing_code(it)]))
+    match kind_of(column):
+        case "categories":
+            column = (column.cat.codes + 1.0).where(column.notna())
+        case "dates":
+            since = pd.to_datetime(column).dt.tz_localize(None) - pd.Timestamp(0)
+            column = since / pd.Timedelta(days=1)
+        case "durations":
+            column = column / pd.Timedelta(days=1)
+        case "text" | "objects":
+            column = column.mask(column.isin([it for it in column.unique() if is_missing_code(it)]))
     try:
-        return column.astype(float)
+        return like(column.to_numpy(float, na_value=np.nan).reshape(np.shape(values)), values)
     except (TypeError, ValueError) as error:
         raise InputError(
             f"as.numeric({column.name}) met a value that is no number: {error}"
         ) from None
 
 
-def truth(values: Any) -> Any:
-    """True, False or missing in each row. Numbers are true unless they are zero."""
-    if not np.ndim(values):
-        return np.bool_(values)
-    column = pd.Series(values)
-    if types.is_bool_dtype(column.dtype):
-        return column
-    if types.infer_dtype(column) == "string" or isinstance(column.dtype, pd.CategoricalDtype):
-        raise InputError(f"{column.name!r} is neither true nor false. Compare it with a value.")
-    return (column != 0).astype("boolean").mask(column.isna()) if column.hasnans else column != 0
-
-
-def known(result: Any, *operands: Any) -> Any:
-    """The result of a comparison, made missing in the rows where an operand is."""
-    missing = np.zeros(np.shape(result), dtype=bool)
-    for operand in operands:
-        missing |= np.asarray(pd.isna(operand))
-    return pd.Series(result).astype("boolean").mask(missing) if missing.any() else result
-
-
-def among(values: Any, table: Any) -> Any:
-    return pd.Series(values).isin(combine(table))
-
-
-def ifelse(test: Any, yes: Any, no: Any) -> pd.Series:
-    """Numbers, unless a branch holds text. A row whose test is missing is missing."""
-    test = pd.Series(truth(test))
-    branches = [pd.Series(branch) for branch in (yes, no)]
-    is_text = any(types.infer_dtype(it) in ("string", "categorical") for it in branches)
-    arrays = [it.to_numpy(object if is_text else float, na_value=np.nan) for it in branches]
-    chosen = np.where(test.to_numpy(bool, na_value=False), *arrays)
-    return pd.Series(chosen, test.index).mask(test.isna())
-
-
 def as_integer(values: Any) -> Any:
     return np.trunc(as_numeric(values))
 
 
-def caret(left: Any, right: Any) -> Any:
-    """R's power, or Python's exclusive or between two dummies, whose power nobody means."""
-    sides = [np.asarray(it) for it in (left, right)]
-    if not all(it.ndim and it.dtype.kind in "biu" for it in sides):
-        return (1.0 * left) ** right
-    if not np.isin(sides, [0, 1]).all():
-        raise InputError(
-            "Between two columns of whole numbers, ^ is a power in R and an exclusive or in "
-            "Python. Write a ** b, or np.bitwise_xor(a, b)."
+def as_logical(values: Any) -> Any:
+    return operators.not_(operators.not_(values))
+
+
+def as_date(values: Any) -> Any:
+    if kind_of(values) == "numbers":
+        return pd.to_datetime(values, unit="D")
+    return pd.to_datetime(operators.labels(values), format="ISO8601")
+
+
+def ifelse(test: Any, yes: Any, no: Any) -> Any:
+    if "categories" in (kind_of(yes), kind_of(no)):
+        raise TypeError(
+            "R's ifelse() gives the codes of categories, and not their labels. Use as.numeric() "
+            "for the codes, or np.where() for the labels"
         )
-    return left ^ right
-
-
-def pmax(*values: Any) -> Any:
-    return reduce(np.maximum, values)
-
-
-def pmin(*values: Any) -> Any:
-    return reduce(np.minimum, values)
+    return operators.choose(test, yes, no)
 
 
 def _statistic(name: str, values: Any, *, na_rm: bool = True) -> float:
     """Missing values are always skipped, since they would leave no row to fit."""
-    return float(as_numeric(values).agg(name))
+    return float(pd.Series(numbers(values)).agg(name))
 
 
-_FROM_NUMPY = ("log1p", "log2", "log10", "exp", "expm1", "sqrt", "sin", "cos", "floor", "sign")
+def _extreme(name: str, *values: Any, na_rm: bool = True) -> Any:
+    return pd.Series([plain(pd.Series(it)).dropna().agg(name) for it in values]).agg(name)
+
+
+def between(values: Any, left: Any, right: Any, inclusive: str = "both") -> Any:
+    above = COMPARISONS["ge" if inclusive in ("both", "left") else "gt"](values, left)
+    below = COMPARISONS["le" if inclusive in ("both", "right") else "lt"](values, right)
+    return operators.and_(above, below)
+
+
+def astype(values: Any, *args: Any, **kwargs: Any) -> Any:
+    """pandas would turn a missing value into True, or into the text "nan"."""
+    if np.all(pd.isna(values)):
+        return values
+    return on_present_rows(lambda present: present.astype(*args, **kwargs), values)
+
+
+def _replaced(method: str, values: Any, cond: Any, other: Any = np.nan) -> Any:
+    """pandas' `where` and `mask`, which would take a missing condition for false."""
+    if kind_of(cond) != "logicals" or not np.any(unknown := pd.isna(cond)):
+        return getattr(values, method)(cond, other)
+    return getattr(values, method)(cond.fillna(False).astype(bool), other).mask(unknown)
+
+
+def categorical(data: Any, contrast: Any = None, levels: Any = None) -> Any:
+    """patsy's `C`."""
+    if type(contrast) is type(sum) or np.isscalar(contrast):
+        raise InputError(
+            f"C() has no contrast {getattr(contrast, '__name__', contrast)!r}. Write Treatment, "
+            "Sum, Helmert, Poly or Diff, as in C(g, Sum) or C(g, Treatment(reference=2))."
+        )
+    return patsy.builtins.C(data, contrast, levels)
+
+
+_FROM_NUMPY = "abs log1p log2 log10 exp expm1 sqrt sin cos floor sign trunc"
 ROW_WISE: dict[str, Callable[..., Any]] = {
     "log": log,
-    **{name: getattr(np, name) for name in _FROM_NUMPY},
+    **{name: getattr(np, name) for name in _FROM_NUMPY.split()},
     "asinh": np.arcsinh,
     "ceiling": np.ceil,
+    "round": round_,
     "pmax": pmax,
     "pmin": pmin,
     "as_integer": as_integer,
     "as_numeric": as_numeric,
+    "as_logical": as_logical,
+    "as_Date": as_date,
     "ifelse": ifelse,
+    "xor": operators.xor,
     "is_na": pd.isna,
-    "_caret": caret,
-    "_truth": truth,
-    "_known": known,
+    "_caret": operators.caret,
+}
+TRANSFORMS: dict[str, Callable[..., stateful.RowWise]] = {
+    "cut": cut,
+    "bs": bs,
+    "factor": stateful.factor,
+    "as_factor": stateful.as_factor,
+    "relevel": stateful.relevel,
+    "center": stateful.center,
+    "standardize": stateful.standardize,
+    "scale": stateful.scale,
+    "poly": stateful.poly,
 }
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **ROW_WISE,
-    "_among": among,
+    **TRANSFORMS,
+    "_among": operators.among,
     "c": combine,
     "mean": partial(_statistic, "mean"),
     "median": partial(_statistic, "median"),
     "sd": partial(_statistic, "std"),
-    "cut": cut,
-    "factor": stateful.factor,
-    "as_factor": stateful.factor,
-    "relevel": stateful.relevel,
-    "scale": stateful.scale,
-    "poly": stateful.poly,
+    "min": partial(_extreme, "min"),
+    "max": partial(_extreme, "max"),
 }
 """By their names in Python, where `as.numeric` is `as_numeric`."""
 
-CONSTANTS = {"TRUE": True, "FALSE": False, "NA": np.nan, "Inf": np.inf}
+PROVIDED: dict[str, Any] = {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}
+PROVIDED |= {"np": np, "pd": pd, "TRUE": True, "FALSE": False, "NA": np.nan, "Inf": np.inf}
+
+_NUMPY_NAMES = {"add": "add", "sub": "subtract", "mul": "multiply", "pow": "power", "mod": "mod"}
+_NUMPY_NAMES |= {"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal"}
+_NUMPY_NAMES |= {"gt": "greater", "ge": "greater_equal"}
+_OPERATORS = ARITHMETIC | COMPARISONS
+EQUIVALENTS: dict[tuple[Any, int], Callable[..., Any]] = {
+    **{(getattr(np, theirs), 2): _OPERATORS[ours] for ours, theirs in _NUMPY_NAMES.items()},
+    (pow, 2): ARITHMETIC["pow"],
+    (np.square, 1): square,
+    (np.logical_and, 2): operators.and_,
+    (np.logical_or, 2): operators.or_,
+    (np.logical_xor, 2): operators.xor,
+    (np.logical_not, 1): operators.not_,
+    (np.invert, 1): operators.not_,
+    (np.where, 3): operators.choose,
+    (np.isin, 2): operators.among,
+}
+"""What a function stands for, when it is called with so many arguments and no keywords."""
+METHODS: dict[str, Callable[..., Any]] = {
+    "between": between,
+    "astype": astype,
+    "isin": operators.among,
+    "where": partial(_replaced, "where"),
+    "mask": partial(_replaced, "mask"),
+}
+"""What a column's methods stand for."""
+BLIND_TO_GAPS = (np.digitize, np.isclose, np.signbit)
+"""These give an ordinary answer for a missing value, so they never see one."""

@@ -5,17 +5,13 @@ frame, so lags, ranks and bins keep their meaning.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import patsy
 
 from zamrobust.arrays import Bools
-from zamrobust.errors import InputError, ZamrobustError
-
-_POISONED_BY_GAPS = (patsy.center, patsy.standardize, patsy.bs, patsy.cr, patsy.cc, patsy.te)
+from zamrobust.errors import ZamrobustError
 
 
 def missing_rows(values: Any) -> Bools:
@@ -29,7 +25,7 @@ def _rows_in(value: Any) -> int | None:
     return len(value) if is_array else None
 
 
-def _without_gaps(args: tuple[Any, ...]) -> tuple[Bools | None, list[Any]]:
+def without_gaps(args: tuple[Any, ...]) -> tuple[Bools | None, list[Any]]:
     """The rows that are present in every column among `args` (None if all are), and their args."""
     size = _rows_in(args[0]) if args else None
     columns = [arg for arg in args if size and _rows_in(arg) == size]
@@ -41,7 +37,7 @@ def _without_gaps(args: tuple[Any, ...]) -> tuple[Bools | None, list[Any]]:
 
 def on_present_rows(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """`function` of the rows without gaps, and missing values in the others."""
-    present, reduced = _without_gaps(args)
+    present, reduced = without_gaps(args)
     if present is None or not present.any():
         return function(*args, **kwargs)
     result = function(*reduced, **kwargs)
@@ -63,31 +59,3 @@ def retried(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     if (_rows_in(result) or isinstance(result, float)) and missing_rows(result).all():
         return on_present_rows(function, *args, **kwargs)
     return result
-
-
-class _SkippingGaps:
-    """One of patsy's stateful transforms, which learns from the rows without gaps."""
-
-    def __init__(self, transform: Any) -> None:
-        self._name, self._inner = transform.__name__, transform.__patsy_stateful_transform__()
-
-    def memorize_chunk(self, *args: Any, **kwargs: Any) -> None:
-        present, reduced = _without_gaps(args)
-        if present is not None and not present.any():
-            raise InputError(f"The argument of {self._name.lower()}() is missing in every row.")
-        self._inner.memorize_chunk(*reduced, **kwargs)
-
-    def memorize_finish(self) -> None:
-        self._inner.memorize_finish()
-
-    def transform(self, *args: Any, **kwargs: Any) -> Any:
-        return on_present_rows(self._inner.transform, *args, **kwargs)
-
-
-def tolerating_gaps(function: Any) -> Any:
-    """The version of a function that a formula calls."""
-    if any(function is known for known in _POISONED_BY_GAPS):
-        return patsy.stateful_transform(partial(_SkippingGaps, function))
-    if hasattr(function, "__patsy_stateful_transform__"):
-        return function
-    return partial(retried, function)

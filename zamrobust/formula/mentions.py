@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from zamrobust.formula.effects import effects_named
-from zamrobust.formula.factor import PROVIDED
+from zamrobust.formula.functions import PROVIDED
 from zamrobust.formula.subset import condition_code
 from zamrobust.formula.syntax import parse_iv, parse_plain
 from zamrobust.formula.tokens import TOKEN
@@ -50,7 +50,7 @@ def mentions(
     codes += [] if subset is None else [condition_code(subset, known)]
     effects = [
         *parsed.effects,
-        tuple(parsed.removed),
+        parsed.removed,
         *(it for text in absorb for it in effects_named(text, known)),
     ]
     return Mentions(tuple(codes), tuple(dict.fromkeys(name for it in effects for name in it)))

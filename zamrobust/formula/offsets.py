@@ -6,7 +6,8 @@ from dataclasses import replace
 import patsy
 
 from zamrobust.errors import InputError
-from zamrobust.formula.factor import Factor, function_named
+from zamrobust.formula.expressions import function_named
+from zamrobust.formula.factor import Factor
 from zamrobust.formula.parsed import Formula
 
 

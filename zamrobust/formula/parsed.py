@@ -1,19 +1,19 @@
 """A formula once it has been read."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import patsy
 
 from zamrobust.formula.effects import Effect
 from zamrobust.formula.factor import Factor
-from zamrobust.formula.terms import names_in
 
 
 class FormulaText(str):
     """A formula that hands patsy its terms. statsmodels runs it again to unpickle results."""
 
-    sides: list[list[tuple[Factor, ...]]]
+    sides: list[list[tuple[Any, ...]]]
 
     def __patsy_get_model_desc__(self, scope: patsy.EvalEnvironment) -> patsy.ModelDesc:
         return patsy.ModelDesc(*(list(map(patsy.Term, side)) for side in self.sides))
@@ -38,6 +38,8 @@ class Formula:
     dotted: tuple[str, ...] = ()
     """The columns that a dot stands for."""
     offset: Factor | None = None
+    removed: tuple[str, ...] = ()
+    """The columns that a row needs although no term uses them: in R, `z` in `y ~ . - z`."""
 
     @property
     def parts(self) -> list[list[patsy.Term]]:
@@ -49,27 +51,17 @@ class Formula:
         terms = (term for part in self.parts for term in part)
         return list({it.name(): it for term in terms for it in term.factors}.values())
 
-    @property
-    def removed(self) -> list[str]:
-        """The columns that a row needs although no term uses them: in R, `z` in `y ~ . - z`."""
-        used = {name for it in self.factors if self.dotted for name in names_in(it.code)}
-        return [name for name in self.dotted if name not in used]
-
     def with_parts(self, parts: Iterable[list[patsy.Term]]) -> "Formula":
         outcome, regressors, *others = parts
         instruments = others[0] if others else None
         return replace(self, outcome=outcome, regressors=regressors, instruments=instruments)
 
-    def with_factors(self, factors: Iterable[Factor]) -> "Formula":
-        """The formula with these in place of the factors that have the same code."""
-        new = {factor: factor for factor in factors}
+    def with_factors(self, factors: Mapping[str, Any]) -> "Formula":
+        """The formula with these in place of the factors that have their names."""
         return self.with_parts(
-            [patsy.Term([new.get(it, it) for it in term.factors]) for term in part]
+            [patsy.Term([factors[it.name()] for it in term.factors]) for term in part]
             for part in self.parts
         )
-
-    def dropping_unused_levels(self) -> "Formula":
-        return self.with_factors(Factor(it.code, it.name(), ()) for it in self.factors)
 
     def for_statsmodels(self) -> FormulaText:
         text = FormulaText(patsy.ModelDesc(self.outcome, self.regressors).describe())

@@ -6,8 +6,8 @@ columns against the fit's before it relies on them.
 
 import ast
 import re
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from itertools import product
 from typing import Any
 
@@ -19,8 +19,10 @@ import patsy.builtins
 from zamrobust.arrays import Floats
 from zamrobust.errors import InputError, UnsupportedModelError
 from zamrobust.formula.columns import plain
+from zamrobust.formula.expressions import Compiler, Table
 from zamrobust.formula.factor import Factor
 from zamrobust.formula.functions import FUNCTIONS
+from zamrobust.formula.learnt import LearntFactor
 from zamrobust.formula.names import factors_of
 from zamrobust.formula.terms import is_categorical_call, names_in
 from zamrobust.formula.tokens import split
@@ -30,7 +32,7 @@ from zamrobust.sample import Sample
 Piece = tuple[str, str | None]
 """A factor's text, and the suffix that names its level or its column."""
 
-_KNOWN = {*FUNCTIONS, *"I Q abs center standardize bs cr cc".split()}  # noqa: SIM905
+_KNOWN = {*FUNCTIONS, *("I", "Q", "cr", "cc")}
 _NUMPY = {"where", "clip", *(name for name, it in vars(np).items() if isinstance(it, np.ufunc))}
 
 
@@ -64,7 +66,10 @@ class NamedColumns:
         self._spec = spec if isinstance(spec, patsy.DesignInfo) and spec.factor_infos else None
         infos = self._spec and self._spec.factor_infos
         self._learnt = {
-            factor.name(): (factor, info.state) for factor, info in (infos or {}).items()
+            factor.name(): factor.value
+            if isinstance(factor, LearntFactor)
+            else partial(factor.eval, info.state)
+            for factor, info in (infos or {}).items()
         }
         self._columns: dict[str, pd.Series] = {}
 
@@ -138,14 +143,13 @@ class NamedColumns:
         same = (column_code(names[0]), f"Q({names[0]!r})", f'Q("{names[0]}")') if names else ()
         return names[0] if names and self._code(text) in same else None
 
-    def _learn(self, text: str) -> tuple[Any, Any]:
+    def _function(self, text: str) -> Callable[[Mapping[str, pd.Series]], Any]:
         if text not in self._learnt:
             code, source = self._code(text), self.sample.source
             if source is None or not _is_arithmetic(code):
                 raise ValueError("it calls a function that these results do not carry")
-            data = {name: plain(source[name]) for name in self.variables(text)}
-            factor = Factor(code)
-            self._learnt[text] = factor, factor.learn(data, patsy.EvalEnvironment([{"numpy": np}]))
+            compiler = Compiler(Table(source), patsy.EvalEnvironment([{"numpy": np}]))
+            self._learnt[text] = LearntFactor.of(Factor(code, text), compiler).value
         return self._learnt[text]
 
     def _values(self, text: str, changed: Mapping[str, pd.Series]) -> Any:
@@ -153,9 +157,8 @@ class NamedColumns:
         if (name := self.bare(text)) is not None:
             return data[name]
         try:
-            factor, state = self._learn(text)
             with np.errstate(all="ignore"):
-                return patsy.builtins.C(factor.eval(state, data)).data
+                return patsy.builtins.C(self._function(text)(data)).data
         except (patsy.PatsyError, ValueError, SyntaxError) as error:
             reason = str(error).partition("\n")[0].rstrip(".")
             raise UnsupportedModelError(f"{text} cannot be computed again: {reason}.") from None
@@ -201,5 +204,5 @@ class NamedColumns:
         offset = np.zeros(len(self.sample))
         if self._offset is not None:
             data = {name: changed.get(name, self.variable(name)) for name in self.offset_variables}
-            offset += np.asarray(self._offset.value(data, patsy.EvalEnvironment([])))
+            offset += np.asarray(self._offset.value(data))
         return offset

@@ -8,7 +8,7 @@ import pandas as pd
 import patsy
 
 from zamrobust.arrays import Floats
-from zamrobust.errors import InputError, LimitError, ZamrobustError
+from zamrobust.errors import InputError, LimitError
 from zamrobust.formula.advice import in_place_of
 from zamrobust.sample import suggestion
 
@@ -31,8 +31,8 @@ def require_usable(specs: Sequence[patsy.DesignInfo], text: str, rows_in_memory:
     is_number = all(info.type == "numerical" for info in outcome.factor_infos.values())
     if len(outcome.column_names) != 1 or not is_number:
         raise InputError(
-            f"The outcome {outcome.term_names[0]!r} is not a number. For a condition, multiply "
-            "by 1."
+            f"The outcome {outcome.term_names[0]!r} is not a number. For the codes of categories, "
+            "use as.numeric()."
         )
     if not regressors.column_names:
         raise InputError(f"The formula {text!r} has no regressors.")
@@ -62,19 +62,14 @@ def no_complete_row(variables: Iterable[str]) -> InputError:
     )
 
 
-def explained(error: Exception, frame: pd.DataFrame, role: str = "formula") -> ZamrobustError:
-    """Our error for one that evaluating a formula or a subset on this frame raised."""
-    cause = (error.__cause__ or error) if isinstance(error, patsy.PatsyError) else error
-    if isinstance(cause, ZamrobustError):
-        return cause
-    unknown = re.search(r"name[d]? '(.+?)'", str(cause)) if isinstance(cause, NameError) else None
-    if unknown is None:
-        return InputError(f"The {role} cannot be evaluated. {error}")
-    name = unknown[1]
+def unknown_function(name: str, role: str) -> InputError:
+    written = re.sub(r"^(as|is)_", r"\1.", name)
+    return InputError(f"The {role} has no function {written}. {in_place_of(name)}")
+
+
+def unknown_variable(name: str, frame: pd.DataFrame, role: str) -> InputError:
     if name in frame.index.names:
         return InputError(f"{name!r} is in the index. Make it a column with df.reset_index().")
-    if called := re.search(rf"\b({name.replace('_', '[._]')})\s*\(", str(error)):
-        return InputError(f"The {role} has no function {called[1]}. {in_place_of(name)}")
     return InputError(
         f"The {role} uses {name!r}, which is neither a column nor a variable. "
         f"{suggestion(name, frame.columns)}"

@@ -1,4 +1,4 @@
-"""R's functions that learn from a whole column: `factor`, `relevel`, `scale` and `poly`.
+"""Functions that learn from a whole column, such as `factor`, `scale` and `poly`.
 
 Each is written once, as a function that learns through `scan` and returns a function of single
 rows. `scan(f)` lists `f(values)` for each part of the column: there is one part in memory, and
@@ -11,11 +11,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import patsy
 
 from zamrobust.arrays import Floats
 from zamrobust.errors import InputError
-from zamrobust.formula.columns import sorted_levels, whole_levels
+from zamrobust.formula.categories import (
+    categories_in,
+    codes_among,
+    level_sizes,
+    merge_levels,
+    whole_levels,
+    with_levels,
+)
+from zamrobust.formula.columns import like, numbers, plain
+from zamrobust.formula.gaps import missing_rows, on_present_rows, without_gaps
 from zamrobust.formula.refusals import require_few_levels
 
 Scan = Callable[[Callable[[Any], Any]], list[Any]]
@@ -23,72 +31,79 @@ RowWise = Callable[[Any], Any]
 _MOST_DEGREE = 30
 
 
-class _Transform:
-    """patsy's protocol for stateful transforms."""
-
-    def __init__(self, learn: Callable[..., RowWise]) -> None:
-        self._learn = learn
-
-    def memorize_chunk(self, values: Any, *args: Any, **kwargs: Any) -> None:
-        self._apply = self._learn(lambda function: [function(values)], *args, **kwargs)
-
-    def memorize_finish(self) -> None:
-        pass
-
-    def transform(self, values: Any, *args: Any, **kwargs: Any) -> Any:
-        return self._apply(values)
+def portable(thing: Any) -> Callable[[], Any]:
+    """A function that returns the thing, and that pickles although patsy's objects do not."""
+    if type(thing).__module__.startswith("patsy"):
+        return partial(_rebuilt, type(thing), vars(thing))
+    return partial(_rebuilt, thing, None)
 
 
-def stateful(learn: Callable[..., RowWise]) -> Any:
-    transform = patsy.stateful_transform(partial(_Transform, learn))
-    transform.learn = learn
-    return transform
+def _rebuilt(kind: Any, state: dict[str, Any] | None) -> Any:
+    thing = kind if state is None else object.__new__(kind)
+    if state:
+        vars(thing).update(state)
+    return thing
 
 
-def _distinct(values: Any) -> tuple[pd.Index, bool, Any]:
-    """The levels, whether they are declared, and the column's name."""
-    column = pd.Series(values)
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return column.cat.categories, True, column.name
-    found = column.dropna().unique()
-    require_few_levels(column.name, len(found))
-    return pd.Index(found.tolist(), dtype=object), False, column.name
+def _transformed(transform: Callable[[], Any], *args: Any, **kwargs: Any) -> Any:
+    return on_present_rows(transform().transform, *args, **kwargs)
 
 
-def _levels(scan: Scan) -> pd.Index:
-    found, declared, names = zip(*scan(_distinct), strict=True)
-    levels = found[0].append(list(found[1:])).unique()
+def memorized(function: Any, /, *args: Any, **kwargs: Any) -> Callable[..., Any]:
+    """A stateful transform in patsy's protocol, such as `cr`, learnt from the rows without gaps."""
+    transform, (present, reduced) = function.__patsy_stateful_transform__(), without_gaps(args)
+    if present is not None and not present.any():
+        raise ValueError("its argument is missing in every row")
+    transform.memorize_chunk(*reduced, **kwargs)
+    transform.memorize_finish()
+    return partial(_transformed, portable(transform))
+
+
+def _distinct(values: Any) -> tuple[pd.Index, pd.Index, Any]:
+    """The levels, those of them that some row has, and the column's name."""
+    column = plain(pd.Series(values))
+    found = categories_in(column)
+    require_few_levels(column.name, len(found.categories))
+    return found.categories, found.categories[level_sizes(found) > 0], column.name
+
+
+def _levels(scan: Scan, keeps_unused: bool) -> list[Any]:
+    found, used, names = zip(*scan(_distinct), strict=True)
+    levels = merge_levels(found, names[0])
     require_few_levels(names[0], len(levels))
-    levels = levels if all(declared) else sorted_levels(levels, names[0])
-    return whole_levels(levels, names[0])
+    levels = levels if keeps_unused else levels[levels.isin(used[0].append(list(used[1:])))]
+    return list(whole_levels(levels, names[0]).tolist())
 
 
 def _coded(levels: Sequence[Any], labels: Sequence[Any], strict: bool, values: Any) -> pd.Series:
     column = pd.Series(values)
-    codes, found = pd.factorize(column)
-    place = {level: at for at, level in enumerate(levels)}
-    places = np.array([*(place.get(value, -1) for value in found.tolist()), -1])
-    if strict and (places[:-1] < 0).any():
-        raise InputError(f"{column.name!r} has the new level {found[places.argmin()]!r}.")
-    return pd.Series(
-        pd.Categorical.from_codes(places[codes], labels), column.index, name=column.name
-    )
+    found = categories_in(column)
+    codes = codes_among(levels, found)
+    if strict and (new := (codes < 0) & (found.codes >= 0)).any():
+        raise InputError(f"{column.name!r} has the new level {found[new.argmax()]!r}.")
+    return like(with_levels(codes, labels), values)
 
 
-@stateful
 def factor(scan: Scan, levels: Any = None, labels: Any = None) -> RowWise:
     """Categories. Values that are not among given `levels` are missing."""
-    known = _levels(scan).tolist() if levels is None else list(levels)
-    labels = known if labels is None else list(labels)
+    known = _levels(scan, False) if levels is None else pd.Index(levels).tolist()
+    labels = known if labels is None else pd.Index(labels).tolist()
     if len(set(labels)) != len(known):
         raise InputError(f"factor() needs {len(known)} different labels, one for each level.")
     return partial(_coded, known, labels, levels is None)
 
 
-@stateful
+def as_factor(scan: Scan, levels: Any = None, labels: Any = None) -> RowWise:
+    """As `factor`, but declared levels that no row has keep their codes."""
+    if levels is not None or labels is not None:
+        return factor(scan, levels, labels)
+    known = _levels(scan, True)
+    return partial(_coded, known, known, True)
+
+
 def relevel(scan: Scan, ref: Any) -> RowWise:
     """Categories with `ref` first. As in R, a small number is a position, counted from 1."""
-    levels = _levels(scan).tolist()
+    levels = _levels(scan, True)
     texts = [str(level).upper() if isinstance(level, bool) else str(level) for level in levels]
     if type(ref) is int and 1 <= ref <= len(levels):
         at = ref - 1
@@ -101,12 +116,12 @@ def relevel(scan: Scan, ref: Any) -> RowWise:
 
 
 def _floats(values: Any) -> Floats:
-    return np.asarray(values, dtype=float)
+    return np.asarray(numbers(values), dtype=float)
 
 
 def _sums(function: Callable[[Floats], Floats], values: Any) -> tuple[int, Floats]:
-    numbers = _floats(values)
-    present = numbers[~np.isnan(numbers).reshape(len(numbers), -1).any(axis=1)]
+    floats = _floats(values)
+    present = floats[~missing_rows(floats)]
     return len(present), function(present).sum(axis=0)
 
 
@@ -114,19 +129,18 @@ def _total(scan: Scan, function: Callable[[Floats], Floats]) -> tuple[int, Any]:
     """The number of rows that have a value, and the function's sum over them."""
     counts, sums = zip(*scan(partial(_sums, function)), strict=True)
     if sum(counts) < 2 or not np.isfinite(sums).all():
-        raise InputError("scale() and poly() need at least two values, and no infinite ones.")
+        raise ValueError("it needs two values that are not missing, and no infinite ones")
     return sum(counts), np.sum(sums, axis=0)
 
 
-def rescaled(shift: Any, spread: Any, values: Any) -> Any:
-    return (values - shift) / spread
+def _rescaled(shift: Any, spread: Any, values: Any) -> Any:
+    return like((_floats(values) - shift) / spread, values)
 
 
 def _squares(shift: Any, values: Floats) -> Floats:
     return np.asarray((values - shift) ** 2)
 
 
-@stateful
 def scale(
     scan: Scan, center: Any = True, scale: Any = True, *, rescale: bool = True, ddof: int = 1
 ) -> RowWise:
@@ -138,7 +152,18 @@ def scale(
     if spread is True:
         size, total = _total(scan, partial(_squares, shift))
         spread = np.sqrt(total / (size - ddof))
-    return partial(rescaled, shift, spread)
+    return partial(_rescaled, shift, spread)
+
+
+def center(scan: Scan) -> RowWise:
+    return scale(scan, scale=False)
+
+
+def standardize(scan: Scan, center: bool = True, rescale: bool = True, ddof: int = 0) -> RowWise:
+    """patsy's. Unlike `scale`, it takes the spread about the mean also where it does not centre."""
+    size, total = _total(scan, _floats)
+    squares = _total(scan, partial(_squares, total / size))[1] if rescale else size - ddof
+    return partial(_rescaled, total / size if center else 0.0, np.sqrt(squares / (size - ddof)))
 
 
 def _monic(centres: Sequence[float], norms: Sequence[float], values: Floats) -> Floats:
@@ -168,7 +193,6 @@ def _size(centres: Sequence[float], norms: Sequence[float]) -> float:
     return centres[0] ** 2 + sum(norms[1:2]) / norms[0]
 
 
-@stateful
 def poly(scan: Scan, degree: Any = 1, *, raw: bool = False) -> RowWise:
     """Polynomials of degree 1 to `degree`: orthonormal on the column, or its raw powers."""
     if np.ndim(degree) or degree not in range(1, _MOST_DEGREE + 1):

@@ -9,6 +9,7 @@ from zamrobust.errors import InputError
 from zamrobust.formula.algebra import outcome_of, terms_of, variables_of
 from zamrobust.formula.effects import Effect, parse_effects
 from zamrobust.formula.parsed import Formula
+from zamrobust.formula.terms import names_in
 from zamrobust.formula.tokens import positions, split
 
 _IV_FORMS = "'y ~ x + [d ~ z]', 'y ~ x + d | x + z' or 'y ~ x | firm | d ~ z'"
@@ -53,6 +54,11 @@ def model_of(text: str) -> str | None:
     return None
 
 
+def _bracketed(side: str) -> str:
+    """One side of `[d ~ z]`, where a 0 leaves the model's intercept alone."""
+    return "(" + re.sub(r"^\s*(0|-\s*1)\s*\+|(\+\s*0|-\s*1)\s*$", "", side) + ")"
+
+
 def _stages(right: str) -> tuple[str, str, str, str]:
     """The regressors, the instruments, and the left and right sides of all `[d ~ z]`."""
     opening, tildes, closing = (positions(right, symbol) for symbol in "[~]")
@@ -62,8 +68,8 @@ def _stages(right: str) -> tuple[str, str, str, str]:
         raise InputError(f"Write an IV formula as {_IV_FORMS}. Got {right.strip()!r}.")
     second = first = right
     for start, tilde, end in reversed(brackets):
-        second = f"{second[:start]}({right[start + 1 : tilde]}){second[end + 1 :]}"
-        first = f"{first[:start]}({right[tilde + 1 : end]}){first[end + 1 :]}"
+        second = f"{second[:start]}{_bracketed(right[start + 1 : tilde])}{second[end + 1 :]}"
+        first = f"{first[:start]}{_bracketed(right[tilde + 1 : end])}{first[end + 1 :]}"
     lefts = "+".join(f"({right[start + 1 : tilde]})" for start, tilde, _ in brackets)
     return second, first, lefts, "+".join(f"({right[at + 1 : end]})" for _, at, end in brackets)
 
@@ -76,6 +82,14 @@ def _rest(
         return ()
     used = variables_of(taken, columns).union(*effects)
     return tuple(str(name) for name in columns if name not in used)
+
+
+def _with_removed(formula: Formula, right: str, columns: Collection[Any]) -> Formula:
+    if "-" not in right:
+        return formula
+    used = {name for factor in formula.factors for name in names_in(factor.code)}
+    named = [*formula.dotted, *sorted(it for it in variables_of(right, columns) if it in columns)]
+    return replace(formula, removed=tuple(dict.fromkeys(it for it in named if it not in used)))
 
 
 def parse_plain(text: str, columns: Collection[Any] = ()) -> Formula:
@@ -95,16 +109,17 @@ def parse_plain(text: str, columns: Collection[Any] = ()) -> Formula:
     outcome = outcome_of(left, columns)
     effects = parse_effects(others[0], columns) if others else ()
     rest = _rest(right, columns, left, effects)
-    return Formula(text, [outcome], terms_of(right, columns, rest), None, effects, rest)
+    formula = Formula(text, [outcome], terms_of(right, columns, rest), None, effects, rest)
+    return _with_removed(formula, right, columns)
 
 
 def _parse_ivreg(model: str, instruments: str, columns: Collection[Any]) -> Formula:
     right, formula = split(model, "~")[1], parse_plain(model, columns)
     for at in reversed(positions(instruments, ".")):
-        # After the bar a dot is the regressors. Parentheses would hide a `- 1` among them.
-        dot = f"({right})" if instruments[:at].strip() else right
-        instruments = instruments[:at] + dot + instruments[at + 1 :]
-    return replace(formula, instruments=terms_of(instruments, columns, formula.dotted))
+        # After the bar a dot is the regressors.
+        instruments = f"{instruments[:at]}({right}){instruments[at + 1 :]}"
+    formula = replace(formula, instruments=terms_of(instruments, columns, formula.dotted))
+    return _with_removed(formula, right, columns)
 
 
 def parse_iv(text: str, columns: Collection[Any] = ()) -> Formula:
@@ -129,4 +144,5 @@ def parse_iv(text: str, columns: Collection[Any] = ()) -> Formula:
                 f"{term.name()!r} is endogenous inside the brackets, but exogenous outside them. "
                 "List it only inside. For an interaction, write x * [d ~ z]."
             )
-    return Formula(text, [outcome], regressors, instruments, effects, rest)
+    formula = Formula(text, [outcome], regressors, instruments, effects, rest)
+    return _with_removed(formula, second, columns)

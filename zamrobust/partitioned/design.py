@@ -7,22 +7,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import patsy
 
 from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints
+from zamrobust.formula.categories import level_sizes
 from zamrobust.formula.columns import as_numbers
-from zamrobust.formula.factor import Factor
-from zamrobust.formula.gaps import missing_rows
-from zamrobust.formula.hazards import require_comparable
+from zamrobust.formula.expressions import evaluate, evaluating
+from zamrobust.formula.learnt import complete_rows, matrices_of, specs_of
 from zamrobust.formula.parsed import Formula
 from zamrobust.formula.refusals import require_finite
 from zamrobust.formula.subset import is_true
 from zamrobust.models.linear.model import stack_columns
 from zamrobust.partitioned.blocks import Block, Rows
-from zamrobust.partitioned.expressions import evaluate
-from zamrobust.partitioned.factors import SharedFactor
 from zamrobust.partitioned.source import changed_data, codes_in, conform
-from zamrobust.sample import Sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,62 +29,53 @@ class Plan:
     """The formula's columns."""
     weights: Any
     cluster: Any
-    parts: list[list[list[str]]]
-    """For each part of the formula, its terms as lists of factors."""
-    factors: dict[str, SharedFactor]
-    subset: Any = None
-    """The expression that selects rows, if any."""
+    formula: Formula
+    """Once the plan is made, its factors are learnt."""
+    subset: tuple[str, Any] | None = None
+    """The condition that selects rows, as text and as an expression."""
     cluster_labels: pd.Index | None = None
     excluded: Ints | None = None
     """Which columns of the instruments are not regressors."""
+
+    @property
+    def factors(self) -> dict[str, Any]:
+        return {factor.name(): factor for factor in self.formula.factors}
 
     def frame(self, partition: pd.DataFrame) -> pd.DataFrame:
         roles = [name for name in (self.weights, self.cluster) if name is not None]
         frame = conform(self.types, roles, partition)
         if self.subset is None or not len(frame):
             return frame
-        return frame[is_true(evaluate(self.subset, frame), len(frame))]
+        text, condition = self.subset
+        with evaluating(text):
+            return frame[is_true(evaluate(condition, frame), len(frame))]
 
     def _values(self, frame: pd.DataFrame) -> tuple[dict[str, Any], Bools]:
         """Each factor's values, and which rows are complete."""
         values = {name: it.values(frame) for name, it in self.factors.items() if len(frame)}
         keep = np.ones(len(frame), dtype=bool)
-        roles = [frame[name] for name in (self.weights, self.cluster) if name is not None]
-        for column in (*values.values(), *roles):
-            keep &= ~missing_rows(column)
-        return values, keep
+        if self.weights is not None and len(frame):
+            keep = as_numbers(frame[self.weights], "weights") != 0
+        others = (self.weights, self.cluster, *self.formula.removed)
+        needed = [*values.values(), *(frame[name] for name in others if name is not None)]
+        return values, complete_rows(needed, keep)
 
     def level_sizes(self, names: Sequence[str], partition: pd.DataFrame) -> list[Ints] | None:
         """How many complete rows each level of these factors has."""
         values, keep = self._values(self.frame(partition))
-        return [values[it][keep].value_counts().to_numpy() for it in names] if values else None
-
-    def specs(self) -> list[patsy.DesignInfo]:
-        parts = [
-            [patsy.Term(map(patsy.LookupFactor, term)) for term in part] for part in self.parts
-        ]
-        example = {code: factor.example() for code, factor in self.factors.items()}
-        return list(patsy.design_matrix_builders(parts, lambda: iter([example]), 0))
+        return [level_sizes(values[it][keep]) for it in names] if values else None
 
     def _matrix(self, frame: pd.DataFrame, labels: pd.Index) -> tuple[Floats, pd.DataFrame]:
         """The design of the complete rows, and those rows."""
-        specs = self.specs()
+        specs = specs_of(self.formula)
         excluded = NO_ROWS if self.excluded is None else self.excluded
         names = [*specs[1].column_names, *(specs[2].column_names[at] for at in excluded)]
         names += specs[0].column_names
         values, keep = self._values(frame)
         if not keep.any():
             return np.empty((0, len(names))), frame[keep]
-        if not keep.all():
-            frame, values = frame[keep], {code: column[keep] for code, column in values.items()}
-        formula = Formula(
-            "", [], [patsy.Term([Factor(it.code, it.name) for it in self.factors.values()])]
-        )
-        require_comparable(formula, Sample(frame.index, frame, variables=tuple(self.types)))
-        outcome, regressors, *instruments = map(
-            np.asarray,
-            patsy.build_design_matrices(specs, values, NA_action=patsy.NAAction(NA_types=[])),
-        )
+        outcome, regressors, *instruments = matrices_of(specs, values, keep)
+        frame = frame if keep.all() else frame[keep]
         data = stack_columns(regressors, *(part[:, excluded] for part in instruments), outcome)
         require_finite(data, names, labels[frame.index])
         return data, frame

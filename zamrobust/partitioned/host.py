@@ -11,22 +11,21 @@ import patsy
 from scipy import sparse
 
 from zamrobust.arrays import NO_ROWS, Bools, Ints
-from zamrobust.errors import DegenerateFitError, UnsupportedModelError
+from zamrobust.errors import DegenerateFitError, InputError, UnsupportedModelError
+from zamrobust.formula.learnt import specs_of
 from zamrobust.formula.parsed import Formula
 from zamrobust.formula.refusals import no_complete_row
 from zamrobust.formula.subset import no_row_selected
-from zamrobust.formula.terms import categories_of, names_in
+from zamrobust.formula.terms import categories_of
 from zamrobust.hosts.base import Host, Reported
 from zamrobust.hosts.statsmodels.coding import Coding, built_from
 from zamrobust.hosts.statsmodels.formulas import Options, split_instruments
-from zamrobust.hosts.statsmodels.levels import always_both
 from zamrobust.hosts.statsmodels.linear import require_weights
 from zamrobust.models.projection import Layout
 from zamrobust.models.qr import merge_triangles
 from zamrobust.partitioned import sums
 from zamrobust.partitioned.blocks import Block
 from zamrobust.partitioned.design import Plan
-from zamrobust.partitioned.factors import SharedFactor
 from zamrobust.partitioned.labels import Labels, PartitionedSample
 from zamrobust.partitioned.model import PartitionedModel
 from zamrobust.partitioned.planning import make_plan
@@ -79,7 +78,7 @@ class PartitionedHost(Host):
         cov_options = options.covariance(groupings[len(pinned) :])
         layout = Layout.of(width, specification.endogenous, table.width - width - 1)
         if not factor[:, :width].any():
-            raise DegenerateFitError("Every regressor, or every weight, is zero in every row.")
+            raise DegenerateFitError("Every regressor is zero in every row.")
         covariance = cov_options.covariance(specification.coding.count(self._levels))
         self.model = PartitionedModel(table, layout, factor, covariance)
         self.sample = PartitionedSample(Labels(table))
@@ -148,7 +147,7 @@ def _codes(plan: Plan, factors: Sequence[str], frame: pd.DataFrame) -> list[Ints
 def _block(plan: Plan, factors: Sequence[str], partition: pd.DataFrame) -> Block:
     block = plan.block(partition)
     if block.rows.weights is not None:
-        # One partition's weights may all be zero.
+        # A partition may have no rows.
         require_weights(np.append(block.rows.weights, 1), str(plan.weights))
     if not factors:
         return block
@@ -161,13 +160,6 @@ def _incomplete_levels(plan: Plan, factors: Sequence[str], partition: pd.DataFra
     return [np.unique(codes[codes >= 0]) for codes in _codes(plan, factors, frame)]
 
 
-def _can_lose_levels(factor: SharedFactor, plan: Plan) -> bool:
-    if factor.levels is None or always_both(factor.levels):
-        return False
-    declared = any(plan.types.get(name) == "category" for name in names_in(factor.code))
-    return factor.unused is not None or not (declared or "levels" in factor.code)
-
-
 def partitioned_host(
     formula: Formula, data: Any, options: Options, scope: patsy.EvalEnvironment
 ) -> PartitionedHost:
@@ -178,24 +170,26 @@ def partitioned_host(
     )
     weights, cluster = options.weights, options.cluster
     plan, partitions, size = make_plan(formula, data, weights, cluster, subset, scope)
-    outcome, regressors, *instruments = plan.specs()
+    outcome, regressors, *instruments = specs_of(plan.formula)
     names, endogenous, excluded = list(regressors.column_names), NO_ROWS, NO_ROWS
     if instruments:
         endogenous, excluded = split_instruments(names, instruments[0].column_names)
     plan, width = replace(plan, excluded=excluded), len(names) + len(excluded) + 1
-    factors = [it for it in categories_of(regressors) if _can_lose_levels(plan.factors[it], plan)]
+    factors = [it for it in categories_of(regressors) if plan.factors[it].can_lose_levels]
     blocks = each(partial(_block, plan, factors), partitions)
     if on_cluster() or size * width <= _MOST_LOCAL_ENTRIES:
         blocks = persist(blocks)
     table = BlockTable(blocks, width)
+    if not table.nobs and weights is not None:
+        raise InputError("No row is complete, or every weight is zero in the rows that are.")
     if not table.nobs:
         raise no_complete_row(plan.types) if subset is None else no_row_selected()
     pinned = {code: np.zeros(len(categories_of(regressors)[code]), dtype=bool) for code in factors}
-    if factors and table.nobs < size:
+    if table.nobs < size and any(plan.factors[it].unused is None for it in factors):
         for found in gather(each(partial(_incomplete_levels, plan, factors), partitions)):
             for code, levels in zip(factors, found, strict=True):
                 pinned[code][levels] = plan.factors[code].unused is None
-    contrasts = {code: plan.factors[code].example().contrast for code in factors}
+    contrasts = {code: plan.factors[code].contrast() for code in factors}
     coding, same = Coding.of(regressors, contrasts), sparse.csc_array(sparse.identity(width))
     specification = Specification(
         data, plan, options, outcome.column_names[0], coding, endogenous, pinned, same

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from zamrobust.arrays import Floats, Ints, largest
+from zamrobust.formula.ranks import Tallied, at_ranks, landmarks
 from zamrobust.partitioned.blocks import Block, Rows
-from zamrobust.partitioned.ranks import Tallied, at_ranks, landmarks
 from zamrobust.partitioned.table import BlockTable
 
 Rank = Callable[[Rows], Floats]

@@ -30,15 +30,10 @@ _MOST_RECENT = 16
 _HIGH_LEVERAGE, _MOST_HIGH = 0.05, 256
 
 
-def _weightless(block: Block) -> Ints:
-    weights = block.rows.weights
-    return NO_ROWS if weights is None else block.start + np.flatnonzero(weights == 0)
-
-
 def _balanced_factor(block: Block) -> Floats:
     """The block's factor with every kept row at about the same size."""
     rows = block.rows
-    kept = block.kept(np.ones(len(rows)) if rows.weights is None else 1.0 * (rows.weights > 0))
+    kept = block.kept(np.ones(len(rows)))
     balancing = balancing_weights(rows.data[:, :-1], kept)
     return triangle(rows.data, kept if balancing is None else np.sqrt(balancing))
 
@@ -50,10 +45,6 @@ class PartitionedModel(Model):
         self.whole = self._checked(Projection(factor, layout), NO_ROWS)
         self.whole.require_identification()
         self._downdater = Downdater(factor)
-
-    @cached_property
-    def weightless(self) -> Ints:
-        return np.concatenate(self.table.collect(_weightless, NO_ROWS))
 
     def _checked(self, projection: Projection, dropped: Ints) -> Projection:
         """Collinear columns cost one more pass, to see that they are collinear row by row."""

@@ -1,6 +1,5 @@
 """Learns the plan of a design from all partitions."""
 
-import ast
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,24 +9,23 @@ import numpy as np
 import pandas as pd
 import patsy
 
-from zamrobust.formula.columns import whole_levels
-from zamrobust.formula.hazards import multiplied_names
+from zamrobust.errors import UnsupportedModelError
+from zamrobust.formula.expressions import Column, Compiler, columns_in
+from zamrobust.formula.learnt import LearntFactor, Reading, specs_of
 from zamrobust.formula.parsed import Formula
-from zamrobust.formula.refusals import explained, require_usable
-from zamrobust.formula.subset import condition_code
+from zamrobust.formula.refusals import require_usable
+from zamrobust.formula.subset import compiled_condition, condition_code
 from zamrobust.formula.terms import names_in, used_columns
-from zamrobust.formula.translate import column_code
 from zamrobust.partitioned.design import Plan
-from zamrobust.partitioned.expressions import Compiler
-from zamrobust.partitioned.factors import SharedFactor, learn_levels
+from zamrobust.partitioned.row_wise import PartitionedTable, require_row_wise
 from zamrobust.partitioned.source import survey
 from zamrobust.partitioned.tasks import each, fold, gather
-from zamrobust.partitioned.transforms import Learner
 from zamrobust.sample import Sample
 
 
-def _distinct_clusters(name: Any, frame: pd.DataFrame) -> pd.Index:
-    column = Sample(frame.index, frame).groups(name, "cluster")
+def _distinct_clusters(plan: Plan, partition: pd.DataFrame) -> pd.Index:
+    frame = plan.frame(partition)
+    column = Sample(frame.index, frame).groups(plan.cluster, "cluster")
     return pd.Index(np.asarray(column.dropna().unique()))
 
 
@@ -36,46 +34,43 @@ def _union(parts: list[pd.Index]) -> pd.Index:
     return first.append(rest).unique()
 
 
+def _summaries(factors: Sequence[LearntFactor], frame: pd.DataFrame) -> list[Reading]:
+    return [it.summary(it.read(it.value(frame))) for it in factors] if len(frame) else []
+
+
+def _learnt_factors(plan: Plan, compiler: Compiler, frames: Sequence[Any]) -> dict[str, Any]:
+    factors, unsettled = {}, []
+    for written in plan.formula.factors:
+        factor = LearntFactor.of(written, compiler, written in plan.formula.outcome[0].factors)
+        factors[factor.name()], expression = factor, factor.expression
+        require_row_wise(expression, repr(factor.name()))
+        if not columns_in(expression):
+            raise UnsupportedModelError(f"{factor.name()!r} uses no column of the Dask frame.")
+        kind = plan.types[expression.name] if isinstance(expression, Column) else None
+        is_number = isinstance(kind, np.dtype) and kind.kind in "if" and not factor.in_c
+        if factor.levels is None and not is_number:
+            unsettled.append(factor)
+    found = filter(None, gather(each(partial(_summaries, unsettled), frames if unsettled else [])))
+    for factor, readings in zip(unsettled, zip(*found, strict=True), strict=False):
+        factors[factor.name()] = factor.settled(readings, compiler.table.frame)
+    return factors
+
+
+def _has_zero_weight(name: Any, partition: pd.DataFrame) -> bool:
+    return bool((Sample(partition.index, partition).column(name, "weights") == 0).any())
+
+
 def _without_unused_levels(plan: Plan, partitions: Sequence[Any]) -> Plan:
-    dropping = {
-        name: factor
-        for name, factor in plan.factors.items()
-        if factor.unused is not None and factor.levels is not None
-    }
-    lazy = each(partial(plan.level_sizes, list(dropping)), partitions if dropping else [])
+    factors, is_selection = plan.factors, plan.subset is not None
+    keeping = any(it.drops_unused(True) != it.drops_unused(is_selection) for it in factors.values())
+    if keeping and plan.weights is not None:
+        is_selection = any(gather(each(partial(_has_zero_weight, plan.weights), partitions)))
+    dropping = [name for name, factor in factors.items() if factor.drops_unused(is_selection)]
+    lazy = each(partial(plan.level_sizes, dropping), partitions if dropping else [])
     sizes = zip(*filter(None, gather(lazy)), strict=True)
-    for (name, factor), parts in zip(dropping.items(), sizes, strict=False):
-        dropping[name] = factor.with_only(np.sum(parts, axis=0) > 0)
-    return replace(plan, factors=plan.factors | dropping)
-
-
-def _learn(
-    plan: Plan,
-    formula: Formula,
-    condition: str | None,
-    partitions: Sequence[Any],
-    meta: pd.DataFrame,
-    scope: patsy.EvalEnvironment,
-) -> Plan:
-    # The plan has no subset yet, so transforms learn from all rows.
-    frames = each(plan.frame, partitions)
-    compiler = Compiler(plan.types, scope, Learner(frames))
-    factors = [
-        SharedFactor.of(it, compiler, [it.name()] in plan.parts[0]) for it in formula.factors
-    ]
-    settled = learn_levels(factors, frames, plan.types)
-    for name, factor in settled.items():
-        used = [meta[it].dtype.kind for it in set(names_in(factor.code)) & set(plan.types)]
-        if used in (["i"], ["u"]) and factor.levels is not None:
-            settled[name] = replace(factor, levels=whole_levels(factor.levels, name))
-    subset = condition and compiler.rows(ast.parse(condition, mode="eval").body)
-    plan = _without_unused_levels(replace(plan, factors=settled, subset=subset), partitions)
-    if plan.cluster is not None:
-        labels = fold(
-            each(partial(_distinct_clusters, plan.cluster), each(plan.frame, partitions)), _union
-        )
-        plan = replace(plan, cluster_labels=labels)
-    return plan
+    for name, parts in zip(dropping, sizes, strict=False):
+        factors[name] = factors[name].with_only(np.sum(parts, axis=0))
+    return replace(plan, formula=plan.formula.with_factors(factors))
 
 
 def make_plan(
@@ -87,15 +82,10 @@ def make_plan(
     scope: patsy.EvalEnvironment,
 ) -> tuple[Plan, list[Any], int]:
     """The plan, the lazy partitions of the columns that it needs, and their number of rows."""
-    meta, condition = data._meta, None
-    terms = [term for part in formula.parts for term in part]
-    if subset is not None:
-        formula, condition = formula.dropping_unused_levels(), condition_code(subset, meta.columns)
-    for name in formula.removed:
-        condition = f"_truth({condition or True}) & ~is_na({column_code(name)})"
-    if condition is not None:
-        terms.append(patsy.Term([patsy.EvalFactor(condition)]))
-    variables = used_columns(terms, meta)
+    meta = data._meta
+    variables = [*used_columns([term for part in formula.parts for term in part], meta)]
+    tested = [] if subset is None else names_in(condition_code(subset, meta.columns))
+    variables = [it for it in dict.fromkeys([*variables, *tested, *formula.removed]) if it in meta]
     named = [("formula", name) for name in variables] + [("weights", weights), ("cluster", cluster)]
     for role, name in named:
         if name is not None:
@@ -103,13 +93,19 @@ def make_plan(
     needed = dict.fromkeys(name for _, name in named if name in meta.columns)
     partitions = data[list(needed)].to_delayed()
     size, types = survey(partitions, variables) if variables else (0, {})
-    multiplied = multiplied_names(formula) & types.keys()
-    types |= {name: np.dtype(float) for name in multiplied if types[name] == np.int64}
-    parts = [[[it.name() for it in term.factors] for term in part] for part in formula.parts]
-    plan = Plan(types, weights, cluster, parts, {})
-    try:
-        plan = _learn(plan, formula, condition, partitions, meta, scope)
-        require_usable(plan.specs(), formula.text)
-    except (patsy.PatsyError, NameError, TypeError, ValueError, AttributeError) as error:
-        raise explained(error, meta) from None
+    plan = Plan(types, weights, cluster, formula)
+    # The plan has no subset yet, so transforms learn from all rows.
+    frames = each(plan.frame, partitions)
+    table = PartitionedTable(meta, frames)
+    factors = _learnt_factors(plan, Compiler(table, scope), frames)
+    plan = replace(plan, formula=replace(formula.with_factors(factors), offset=None))
+    if subset is not None:
+        condition = compiled_condition(subset, table, scope)
+        require_row_wise(condition, "the subset")
+        plan = replace(plan, subset=(subset, condition))
+    plan = _without_unused_levels(plan, partitions)
+    if cluster is not None:
+        labels = fold(each(partial(_distinct_clusters, plan), partitions), _union)
+        plan = replace(plan, cluster_labels=labels)
+    require_usable(specs_of(plan.formula), formula.text)
     return plan, partitions, size

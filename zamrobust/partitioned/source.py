@@ -10,7 +10,8 @@ import pandas as pd
 
 from zamrobust.arrays import Ints
 from zamrobust.errors import InputError
-from zamrobust.formula.columns import plain, sorted_levels
+from zamrobust.formula.categories import merge_levels
+from zamrobust.formula.columns import plain
 from zamrobust.partitioned.tasks import each, gather
 from zamrobust.sample import Sample
 
@@ -35,23 +36,17 @@ def codes_in(levels: pd.Index, column: pd.Series) -> Ints | None:
     return None if (places < 0).any() else np.append(places, -1)[codes]
 
 
-def merge_levels(parts: Sequence[pd.Index], name: str) -> pd.Index:
-    """The union of partitions' levels: sorted, unless some partition orders them otherwise."""
-    parts = [part for part in parts if len(part)] or parts
-    longest = max(parts, key=len)
-    levels = longest.append(list(parts)).unique()
-    if not all(part.is_monotonic_increasing for part in parts):
-        return levels
-    return sorted_levels(levels, name)
-
-
 def _common_type(types: Sequence[Any], name: str) -> Any:
     """The type that `plain` would give the whole column. None stands for only missing values."""
     declared = [kind for kind in types if isinstance(kind, pd.CategoricalDtype)]
     if declared:
         levels = merge_levels([kind.categories for kind in declared], name)
         return pd.CategoricalDtype(levels, declared[0].ordered)
-    known = [kind for kind in types if kind is not None]
+    known = [
+        np.dtype(float) if str(kind) == "Int64" else kind for kind in types if kind is not None
+    ]
+    if known and all(kind.kind == "b" for kind in known):
+        return known[0] if len(set(types)) == 1 else pd.BooleanDtype()
     if len(known) < len(types) and not (known and all(kind.kind in "mMO" for kind in known)):
         known.append(np.dtype(float))
     types = known

@@ -10,8 +10,8 @@ from zamrobust.arrays import Floats
 from zamrobust.errors import InputError
 from zamrobust.formula.algebra import outcome_of
 from zamrobust.formula.columns import as_numbers, plain
-from zamrobust.formula.hazards import multiplied_names, require_comparable
-from zamrobust.formula.parsed import Formula
+from zamrobust.formula.expressions import Compiler, Table
+from zamrobust.formula.learnt import learnt_in_memory
 from zamrobust.formula.terms import used_columns
 from zamrobust.hosts.base import Host
 from zamrobust.sample import Sample, snapshot
@@ -26,14 +26,10 @@ def _build(spec: patsy.DesignInfo, frame: pd.DataFrame) -> Floats:
         column = plain(rows.column(name, "heldout"))
         # patsy refuses a categorical that lists only some of the fitted levels.
         frame[name] = np.asarray(column) if column.dtype == "category" else column.array
-    formula = Formula("", [], spec.terms)
-    multiplied = multiplied_names(formula) & set(frame.select_dtypes(np.int64))
-    frame = frame.astype(dict.fromkeys(multiplied, float))
     try:
         (matrix,) = patsy.build_design_matrices([spec], frame, return_type="dataframe")
-    except patsy.PatsyError as error:
+    except (patsy.PatsyError, InputError) as error:
         raise InputError(f"The held-out rows do not fit the formula. {error}") from None
-    require_comparable(formula, Sample(matrix.index, frame.loc[matrix.index], None, (*frame,)))
     return np.asarray(matrix.reindex(frame.index), dtype=float)
 
 
@@ -50,14 +46,16 @@ def _outcome(host: Any, fitted: Floats, frame: pd.DataFrame) -> Floats:
     if name in frame or source is None or name in source:
         return _named([name], frame)[:, 0]
     # The design keeps no state for a transformed outcome, so it is learnt again and checked.
-    scope, outcome = patsy.EvalEnvironment([]), patsy.ModelDesc([], [outcome_of(name, source)])
+    scope, (written,) = patsy.EvalEnvironment([]), outcome_of(name, source).factors
     for learnt_from in (source, host.sample.frame()):
         try:
-            spec = patsy.dmatrix(outcome, learnt_from, scope).design_info
-        except patsy.PatsyError:
+            outcome, _ = learnt_in_memory(written, Compiler(Table(learnt_from), scope), True)
+        except InputError:
             continue
-        if np.allclose(_build(spec, host.sample.frame())[:, 0], fitted, rtol=1e-10, atol=0):
-            return _build(spec, frame)[:, 0]
+        if np.allclose(
+            outcome.values(Table(host.sample.frame()))[:, 0], fitted, rtol=1e-10, atol=0
+        ):
+            return np.asarray(outcome.values(Table(frame))[:, 0])
     raise InputError(f"The outcome {name!r} cannot be computed for new rows. {_USE_ARRAYS}")
 
 

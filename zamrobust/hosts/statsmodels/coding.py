@@ -15,6 +15,7 @@ from patsy.contrasts import code_contrast_matrix
 from scipy import sparse
 
 from zamrobust.arrays import NO_ROWS, Floats, Ints
+from zamrobust.formula.stateful import portable
 from zamrobust.models.grouping import Grouping
 
 PINNED = -1
@@ -22,20 +23,6 @@ PINNED = -1
 
 Contrasts = Callable[[list[Any], bool], tuple[Floats, list[str]]]
 """From levels, and whether the coding is reduced by one column, to its matrix and names."""
-
-
-def _rebuilt(kind: Any, state: dict[str, Any] | None) -> Any:
-    contrast = kind if state is None else object.__new__(kind)
-    if state:
-        vars(contrast).update(state)
-    return contrast
-
-
-def portable(contrast: Any) -> Callable[[], Any]:
-    """A function that returns the contrast, and that pickles although patsy's contrasts do not."""
-    if type(contrast).__module__.startswith("patsy"):
-        return partial(_rebuilt, type(contrast), vars(contrast))
-    return partial(_rebuilt, contrast, None)
 
 
 def _patsy_contrasts(factor: str, contrast: Any, levels: list[Any], reduced: bool) -> Any:

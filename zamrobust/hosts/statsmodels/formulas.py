@@ -13,10 +13,12 @@ from zamrobust.arrays import NO_ROWS, Floats, Ints
 from zamrobust.errors import InputError, UnsupportedModelError
 from zamrobust.formula.columns import as_numbers
 from zamrobust.formula.effects import effect_column, effects_named
+from zamrobust.formula.expressions import Compiler, Table
+from zamrobust.formula.learnt import LearntFactor, complete_rows
 from zamrobust.formula.matrices import Matrices, build_matrices
 from zamrobust.formula.parsed import Formula
 from zamrobust.formula.refusals import require_finite
-from zamrobust.formula.subset import selected_rows, value_of
+from zamrobust.formula.subset import selected_rows
 from zamrobust.hosts.base import Host
 from zamrobust.hosts.statsmodels.covariance import CovOptions, canonical_cov_type
 from zamrobust.hosts.statsmodels.design import Design
@@ -116,35 +118,43 @@ class Inputs(NamedTuple):
 def prepare(
     formula: Formula, frame: pd.DataFrame, options: Options, scope: patsy.EvalEnvironment
 ) -> Inputs:
-    everyone = Sample(frame.index, frame)
+    if not len(frame):
+        raise InputError("The data have no rows.")
+    everyone, compiler = Sample(frame.index, frame), Compiler(Table(frame), scope)
     clusters = group_columns(everyone, options.cluster, "cluster")
     absorbed = [effect_column(it, everyone, "fixed effects") for it in formula.effects]
     absorbed += group_columns(everyone, options.absorb, "absorb")
     given = [] if options.weights is None else [everyone.column(options.weights, "weights")]
-    complete = np.ones(len(frame), dtype=bool)
     removed = [everyone.column(name, "formula") for name in formula.removed]
-    for column in clusters + absorbed + given + removed:
-        complete &= column.notna().to_numpy()
-    offset = np.zeros(len(frame))
+    complete = complete_rows(clusters + absorbed + given + removed, np.ones(len(frame), dtype=bool))
+    offset, learnt_offset = np.zeros(len(frame)), None
     if formula.offset is not None:
-        offset += np.asarray(value_of(formula.offset, everyone, scope, "formula"))
+        learnt_offset = LearntFactor.of(formula.offset, compiler)
+        offset += np.asarray(learnt_offset.value(compiler.table))
         complete &= ~np.isnan(offset)
     if options.subset is not None:
-        complete &= selected_rows(options.subset, everyone, scope)
-        formula = formula.dropping_unused_levels()
+        complete &= selected_rows(options.subset, compiler.table, scope)
+    is_selection, weights = options.subset is not None, None
+    for column in given:
+        # As in R and Stata, a row of weight zero is no observation.
+        weights = as_numbers(column, "weights")
+        if complete.any() and not weights[complete].any():
+            require_weights(weights[complete], str(column.name))
+        is_selection |= not weights.all()
+        complete &= weights != 0
     if absorbed:
         formula = _with_intercept(formula)
 
-    matrices = build_matrices(formula, everyone, complete, scope)
+    matrices = build_matrices(formula, compiler, complete, is_selection)
     (outcome,), spec, keep = matrices.specs[0].column_names, matrices.specs[1], matrices.keep
-    text = matrices.formula.for_statsmodels()
-    design = Design(outcome, list(spec.column_names), matrices.sample, text, spec)
-    design = replace(design, first_spec=spec, offset=formula.offset)
+    names, text = list(spec.column_names), matrices.formula.for_statsmodels()
+    design = Design(
+        outcome, names, matrices.sample, text, spec, first_spec=spec, offset=learnt_offset
+    )
     if formula.offset is not None:
         require_finite(offset[keep, None], [formula.offset.name()], matrices.sample.labels)
-    weights: Floats | None = None
-    for column in given:
-        weights = require_weights(as_numbers(column, "weights")[keep], str(column.name))
+    if weights is not None:
+        weights = require_weights(weights[keep], str(given[0].name))
 
     def groupings(columns: list[pd.Series]) -> tuple[Grouping, ...]:
         return tuple(Grouping(column[keep], repr(column.name)) for column in columns)

@@ -1,5 +1,6 @@
 """From a formula, a frame and options to a logit, probit or Poisson fit by statsmodels."""
 
+import ast
 import re
 import warnings
 from dataclasses import replace
@@ -15,10 +16,10 @@ from statsmodels.genmod.generalized_linear_model import GLM
 
 from zamrobust.errors import DegenerateFitError, InputError, UnsupportedModelError
 from zamrobust.formula.factor import Factor
-from zamrobust.formula.hazards import bare_name
 from zamrobust.formula.offsets import with_offset_apart
 from zamrobust.formula.parsed import Formula
-from zamrobust.formula.translate import column_code, to_python
+from zamrobust.formula.terms import quoted_name
+from zamrobust.formula.translate import column_code
 from zamrobust.hosts.base import Host
 from zamrobust.hosts.statsmodels.families import DISCRETE
 from zamrobust.hosts.statsmodels.formulas import Inputs, Options, prepare
@@ -39,15 +40,14 @@ def _family(model: str) -> Any:
 def _with_binary_outcome(formula: Formula, frame: pd.DataFrame) -> Formula:
     """As in R, an outcome with two categories is one where it has the second."""
     (outcome,) = formula.outcome[0].factors
-    in_factor = re.fullmatch(r"(?:as_)?factor\((.+)\)", outcome.code)
-    name = bare_name(outcome.code, frame.columns)
-    name = next((it for it in frame if in_factor and column_code(str(it)) == in_factor[1]), name)
-    if name is None or not (in_factor or frame[name].dtype.kind == "O"):
+    inner = re.sub(r"^(?:as_)?factor\((\w+|Q\([^()]+\))\)$", r"\1", outcome.code)
+    name = quoted_name(ast.parse(inner, mode="eval").body)
+    if name not in frame or (inner == outcome.code and frame[name].dtype.kind != "O"):
         return formula
     if frame[name].nunique() != 2:
         return formula
     second = pd.Categorical(frame[name]).remove_unused_categories().categories.tolist()[1]
-    code = to_python(f"as_numeric({column_code(name)} == {second!r})", ())
+    code = f"{column_code(str(name))} == {second!r}"
     return replace(formula, outcome=[patsy.Term([Factor(code, outcome.name())])])
 
 

@@ -8,6 +8,7 @@ import patsy
 import patsy.builtins
 
 from zamrobust.arrays import Floats
+from zamrobust.formula.learnt import LearntFactor
 from zamrobust.formula.terms import categories_of
 from zamrobust.hosts.statsmodels.coding import PINNED, Coding
 from zamrobust.models.grouping import Grouping
@@ -54,7 +55,7 @@ def _is_declared(spec: Any, name: str, box: Any, frame: Any) -> bool:
     return few is None or len(few.data.astype("category").cat.categories) > 1
 
 
-def always_both(levels: Any) -> bool:
+def _always_both(levels: Any) -> bool:
     """patsy gives a Boolean factor both levels, whichever occur."""
     return all(isinstance(level, bool | np.bool_) for level in levels)
 
@@ -74,14 +75,19 @@ def read_levels(
         return Coding.plain(list(spec.column_names)), (), tuple(categories)
     main_effects = {piece.factor: (piece, span) for piece, span in coding.main_effects()}
     factors, unreadable = [], []
-    # R's factor(), and every factor under subset=, has only the levels of the fitted rows.
-    own = spec.factor_infos if is_patsy else ()
-    as_in_r = {it.name() for it in own if getattr(it, "unused", None) is not None}
+    own = (
+        {it.name(): it for it in spec.factor_infos if isinstance(it, LearntFactor)}
+        if is_patsy
+        else {}
+    )
+    # As in R, these have only the levels of the fitted rows.
+    as_in_r = {name for name, factor in own.items() if factor.unused is not None}
     for name, box in boxes.items():
         levels = categories[name]
-        if is_patsy and always_both(levels):
-            continue
-        if name not in as_in_r and _is_declared(spec, name, box, frame):
+        if name in own:
+            if not own[name].can_lose_levels:
+                continue
+        elif (is_patsy and _always_both(levels)) or _is_declared(spec, name, box, frame):
             continue
         codes, pinned = np.array([-1]), np.zeros(len(levels), dtype=bool)
         if box and frame is not None and len(box.data) == len(frame):
