@@ -51,7 +51,7 @@ def test_solutions_match_memory_whether_or_not_rows_are_fetched(name, held_entri
         ours, theirs = (host.model.estimand(contrast).solve(dropped) for host in hosts)
         for field in ("estimate", "variance", "dof", "curvature", "first_stage"):
             assert (getattr(ours, field) or 0) == pytest.approx(getattr(theirs, field) or 0, 1e-9)
-        mix, rows = ScoreMix(1, 3, 0.5), np.arange(550, 0, -7)
+        mix, rows = ScoreMix(1, 3, 0.5), np.arange(540, 0, -7)
         for own, other in zip(ours.leading(mix, 40), theirs.leading(mix, 40), strict=True):
             np.testing.assert_allclose(own, other, rtol=1e-8)
         seen = np.isfinite(theirs.leverage(rows))
