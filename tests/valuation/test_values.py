@@ -189,5 +189,5 @@ def test_heldout_rows_follow_the_formulas_rules_for_powers_and_comparisons():
     fit, test = zr.ols("y ~ I(sales ** 2 / 1e20) + I(x > 0)", data[:40]), data[40:]
     errors = test.y - fit.predict(test.astype(float))
     assert valuation.influence(fit, heldout=test).full == pytest.approx((errors**2).mean())
-    with pytest.raises(zr.InputError, match="one side of the comparison"):
-        valuation.influence(fit, heldout=test.assign(x=test.x.mask(test.index == 45)))
+    holed = valuation.influence(fit, heldout=test.assign(x=test.x.mask(test.index == 45)))
+    assert holed.full == pytest.approx((errors.drop(45) ** 2).mean())

@@ -163,6 +163,8 @@ class Table(dict[str, pd.Series]):
         self.frame = frame
 
     def __missing__(self, name: str) -> pd.Series:
+        if name not in self.frame:
+            raise InputError(f"{name!r} is not defined: the data have no such column.")
         column = self.frame[name]
         if isinstance(column, pd.DataFrame):
             raise InputError(f"The data have more than one column named {name!r}.")

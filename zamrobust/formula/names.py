@@ -3,7 +3,11 @@
 import re
 from collections.abc import Sequence
 from itertools import permutations, product
+from typing import Any
 
+import patsy
+
+from zamrobust.errors import InputError
 from zamrobust.formula.terms import is_categorical_call
 from zamrobust.formula.tokens import split
 
@@ -15,9 +19,50 @@ _SAME = [
     (r"\b(C|as\.factor)\(", "factor("),
     (r"True\b|(?<==)T\b", "TRUE"),
     (r"False\b|(?<==)F\b", "FALSE"),
+    (r"\.(L)inear\b|\.(Q)uadratic\b|\.(C)ubic\b", r".\1\2\3"),
 ]
 _BASES = ("poly(", "bs(", "cr(", "cc(")
 _MOST_REORDERED = 4
+
+
+class _UnlikeR(str):
+    """The name of a column that is another quantity than the one R prints under a like name."""
+
+
+def _is_coded_as_in_r(term: patsy.Term, spec: Any, numeric: set[Any]) -> bool:
+    """R gives a factor contrasts if the rest of its term is within an earlier term."""
+    own, subterms, at = set(term.factors), spec.term_codings[term], spec.terms.index(term)
+    if len(subterms) != 1 or set(subterms[0].factors) != own:
+        return False
+    # patsy has reordered the terms with other numeric factors, so any of those may be earlier.
+    earlier = [
+        set(it.factors)
+        for place, it in enumerate(spec.terms)
+        if len(it.factors) < len(own)
+        or (len(it.factors) == len(own) and (place < at or (own ^ set(it.factors)) & numeric))
+    ]
+    return all(
+        (len(coding.column_suffixes) < len(coding.matrix))
+        == any(own - {factor} <= other for other in earlier)
+        for factor, coding in subterms[0].contrast_matrices.items()
+    )
+
+
+def marked_names(names: Sequence[str], spec: Any) -> list[str]:
+    """The names, in a form that tells `matching_names` where R codes an interaction otherwise."""
+    if not isinstance(spec, patsy.DesignInfo) or not spec.factor_infos:
+        return list(names)
+    numeric = {factor for factor, info in spec.factor_infos.items() if info.type == "numerical"}
+    unlike: set[str] = set()
+    for term in spec.terms:
+        own = set(term.factors)
+        if len(own) < 2 or own <= numeric or _is_coded_as_in_r(term, spec, numeric):
+            continue
+        for other, span in spec.term_slices.items():
+            factors = set(other.factors)
+            if factors & numeric == own & numeric and (factors <= own or (factors & own) - numeric):
+                unlike.update(spec.column_names[span])
+    return [_UnlikeR(name) if name in unlike else name for name in names]
 
 
 def _normal(text: str) -> str:
@@ -78,6 +123,13 @@ def matching_names(word: str, names: Sequence[str]) -> list[str]:
         return [word]
     wanted = _normal(word)
     found = [name for name in names if wanted in map(_normal, spellings(name))]
+    for name in found:
+        own = _orders([{code + suffix} for code, suffix in factors_of(name)])
+        if isinstance(name, _UnlikeR) and wanted not in map(_normal, own):
+            raise InputError(
+                f"R codes this formula's interaction otherwise, so its {word} is not the "
+                f"coefficient {name!r}. Use the names in params, or add the main effects."
+            )
     for name in [] if found else names:
         if wanted in map(_normal, _orders([_without_level(*it) for it in factors_of(name)])):
             found.append(name)

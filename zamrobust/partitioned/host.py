@@ -13,6 +13,7 @@ from scipy import sparse
 from zamrobust.arrays import NO_ROWS, Bools, Ints
 from zamrobust.errors import DegenerateFitError, InputError, UnsupportedModelError
 from zamrobust.formula.learnt import specs_of
+from zamrobust.formula.names import marked_names
 from zamrobust.formula.parsed import Formula
 from zamrobust.formula.refusals import no_complete_row
 from zamrobust.formula.subset import no_row_selected
@@ -67,7 +68,8 @@ class PartitionedHost(Host):
 
     def __init__(self, specification: Specification, table: BlockTable) -> None:
         self.specification, self.table = specification, table
-        self.names, pinned = specification.coding.names, specification.pinned
+        spec, pinned = specs_of(specification.plan.formula)[1], specification.pinned
+        self.names = marked_names(specification.coding.names, spec)
         options, width = specification.options, len(self.names)
         coders: list[Coder] = [partial(level_of, *pair) for pair in enumerate(pinned.values())]
         coders += [cluster_of] * (options.cluster is not None)

@@ -12,6 +12,7 @@ import statsmodels.formula
 
 from zamrobust.arrays import Bools, Floats
 from zamrobust.errors import InputError, UnsupportedModelError
+from zamrobust.formula.names import marked_names
 from zamrobust.formula.parsed import outcome_terms
 from zamrobust.formula.terms import categories_of, require_real_categories, used_columns
 from zamrobust.hosts.statsmodels.coding import Coding, ColumnCount
@@ -82,7 +83,7 @@ class Design:
                 sample,
                 variables=used_columns([*outcome_terms(formula), *spec.terms], sample.source),
             )
-        names = [str(name) for name in model.exog_names]
+        names = marked_names([str(name) for name in model.exog_names], spec)
         # With `subset=`, the formula has seen only part of `data`.
         seen = sample if data is None else _sample_of(model, None)
         design = cls(str(model.endog_names), names, sample, formula, spec, first_spec=spec)
@@ -156,5 +157,5 @@ class Design:
         factors = tuple(factor.take(keep) for factor in self.factors)
         design = replace(self, sample=self.sample.take(keep), factors=factors)
         if recoding.shape[1] < len(self.names):
-            design = replace(design, names=smaller.names, spec=None)
+            design = replace(design, names=marked_names(smaller.names, self.first_spec), spec=None)
         return replace(design, coding=smaller if self.coding else None), recoding

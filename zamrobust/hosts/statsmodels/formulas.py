@@ -16,6 +16,7 @@ from zamrobust.formula.effects import effect_column, effects_named
 from zamrobust.formula.expressions import Compiler, Table
 from zamrobust.formula.learnt import LearntFactor, complete_rows
 from zamrobust.formula.matrices import Matrices, build_matrices
+from zamrobust.formula.names import marked_names
 from zamrobust.formula.parsed import Formula
 from zamrobust.formula.refusals import require_finite
 from zamrobust.formula.subset import selected_rows
@@ -147,7 +148,7 @@ def prepare(
 
     matrices = build_matrices(formula, compiler, complete, is_selection)
     (outcome,), spec, keep = matrices.specs[0].column_names, matrices.specs[1], matrices.keep
-    names, text = list(spec.column_names), matrices.formula.for_statsmodels()
+    names, text = marked_names(spec.column_names, spec), matrices.formula.for_statsmodels()
     design = Design(
         outcome, names, matrices.sample, text, spec, first_spec=spec, offset=learnt_offset
     )
