@@ -163,7 +163,10 @@ def test_screens_count_a_level_only_while_it_has_weight(unit, seed):
     rows = 21 if unit else 240
     data = pd.DataFrame({"level": np.arange(rows) // 3, "x": rng.normal(size=rows)})
     data["y"], data["w"] = rng.normal(size=rows), 1.0 * ~data.index.isin([0, 1, 2, 3, 4, 6])
-    model = zr.ols("y ~ x", data, weights="w", absorb="level", cov_type="nonrobust").host.model
+    # zr.ols would leave out the rows of weight zero.
+    every = zr.ols("y ~ x", data, absorb="level", cov_type="nonrobust").host.model
+    given = every.outcome, every.regressors, every.covariance
+    model = type(every)(*given, weights=data.w.to_numpy(), factors=every.factors)
     estimand, units = model.estimand(np.ones(1)), Units(rows, unit and Grouping(data[unit]))
     sets = np.array(list(combinations(range(7), 2 if unit else 1))).T
     screen = Screens(estimand, units).for_size(len(sets), 1e9)

@@ -48,7 +48,13 @@ def test_an_infinite_value_names_its_column(column):
 
 def test_a_wrapped_fit_counts_zero_weights_as_its_library_does():
     data = economy().assign(w=lambda frame: frame.w * (frame.h > 0))
-    finding = sign(zr.wrap(smf.wls("y ~ x", data, weights=data.w).fit()))
+    fit, zeros = zr.wrap(smf.wls("y ~ x", data, weights=data.w).fit()), (data.w == 0).sum()
+    finding = sign(fit)
+    assert fit.host.counted_zero_weights == zeros > 0
+    for option, counted in (("var_weights", zeros), ("freq_weights", 0)):
+        results = smf.glm("y ~ x", data, **{option: 1.0 * (data.w > 0)}).fit()
+        assert results.df_resid == len(data) - zeros + counted - 2
+        assert zr.wrap(results).host.counted_zero_weights == counted
     rest = data.drop(finding.rows)
     assert finding.se == pytest.approx(smf.wls("y ~ x", rest, weights=rest.w).fit().bse["x"])
 

@@ -52,6 +52,11 @@ class Host(ABC):
     def refit(self, keep: Bools) -> "Host":
         """Fit the kept rows again with the same library."""
 
+    @property
+    def counted_zero_weights(self) -> int:
+        """How many rows of weight zero the library counts in its degrees of freedom."""
+        return len(self.model.weightless)
+
     def readable_results(self) -> Any:
         """The object that answers `fit.params` and the like."""
         return self.results

@@ -112,6 +112,11 @@ class LikelihoodHost(Host):
             bare.params, bare.cov_params(), inference_dof(bare), _CONVERGED_WITHIN
         )
 
+    @property
+    def counted_zero_weights(self) -> int:
+        """A frequency of zero is no observation for statsmodels either."""
+        return int(np.count_nonzero(self.model.rows.frequencies[self.model.weightless]))
+
     def refit(self, keep: Bools) -> "LikelihoodHost":
         model, dropped = self.model, np.flatnonzero(~keep)
         fit = _solver(model).maximum(dropped)
