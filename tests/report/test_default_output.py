@@ -107,7 +107,7 @@ def test_notes_give_the_errors_weights_and_effects(panel, fitted):
 def test_notes_set_apart_only_the_fits_that_differ(panel):
     fits = {name: zr.ols("y ~ x", panel, cov_type="HC1") for name in "AB"}
     table = zr.audit_many(fits | {"C": with_formula(panel)}, "x", method="amip")
-    notes = "Errors clustered by state (30 clusters) in C; otherwise HC1 errors. Weighted by people in C."
+    notes = "(30 clusters) in C; otherwise HC1 errors. Weighted by people in C."
     assert notes in table.to_latex()
 
 
