@@ -55,6 +55,18 @@ def test_rows_of_weight_zero_are_in_no_description():
     assert whole.plot_leverage().get_ylim() == pytest.approx(weighted.plot_leverage().get_ylim())
 
 
+def test_zero_weights_in_the_degrees_of_freedom_are_reported():
+    data = simulate(0, 60).assign(w=np.arange(60) % 3)
+    results = smf.wls("y ~ x", data, weights=data.w).fit()
+    assert results.df_resid == 58
+    audit = zr.audit(results, "x", method="amip")
+    table = zr.AuditTable({"A": audit, "B": zr.ols("y ~ x", data).audit("x", method="amip")})
+    assert all("counts 20 rows of weight zero" in flat(text) for text in (audit, audit.summary()))
+    for text in (audit.to_latex(), table, table.summary()):
+        assert "degrees of freedom count rows of weight zero" in flat(text)
+    assert "weight zero" not in flat(zr.ols("y ~ x", data, weights="w").audit("x", method="amip"))
+
+
 def test_lost_identification_is_reported_if_it_comes_first():
     data = simulate(0, 200).assign(treat=(np.arange(200) < 3) * 1.0)
     sturdy = zr.ols("y ~ treat", data.assign(y=data.y + 8 * data.treat)).audit("treat")

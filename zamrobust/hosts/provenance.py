@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -30,7 +31,7 @@ class Provenance:
 
     def __init__(self, host: Host, formula: str | None = None) -> None:
         results, self._model, self._sample = host.results, host.model, host.sample
-        self._coefficients = host.names
+        self._coefficients, self._zero_weights = host.names, host.counted_zero_weights
         self.formula = formula or _first_text(
             (getattr(results, "model", None), "formula"), (results, "_fml")
         )
@@ -43,7 +44,8 @@ class Provenance:
     @cached_property
     def specification(self) -> Specification:
         model, errors = self._model, (self._covariance, self.cov_type)
-        return specification_of(model, self._sample, *errors, self._coefficients)
+        phrases = specification_of(model, self._sample, *errors, self._coefficients)
+        return replace(phrases, zero_weights=self._zero_weights)
 
     @property
     def _covariance(self) -> Covariance | None:
@@ -95,5 +97,6 @@ class Provenance:
         return {
             "formula": self.formula,
             "covariance": {"type": self.cov_type, "clusters": clusters},
+            "counted_zero_weights": self._zero_weights,
             "sample_hash": self.sample_hash,
         }

@@ -28,6 +28,8 @@ class Specification:
     """Their number, such as `48 clusters`."""
     weights: str = ""
     effects: str = ""
+    zero_weights: int = 0
+    """The rows of weight zero that the fitting library counts in its degrees of freedom."""
 
     @property
     def errors_in_full(self) -> str:

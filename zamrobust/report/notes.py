@@ -79,6 +79,7 @@ def under_print(subject: Subject, keys: Collection[str]) -> Iterator[str]:
     if "n_drop" in keys:
         yield from _brackets(subject)
     yield wording.identification(audit)
+    yield wording.zero_weights(subject.specification.zero_weights)
     yield wording.effort(audit)
     yield from who_carries.sentences(subject)
     yield " ".join([*_columns([audit], keys), _advice([audit], keys)]).strip()
@@ -130,6 +131,7 @@ def of_fits(subjects: Subjects) -> Iterator[str]:
         subjects, lambda it: it.specification.errors_in_full if alike else it.specification.errors
     )
     yield _note(subjects, lambda it: it.specification.weights)
+    yield _note(subjects, lambda it: wording.ZERO_WEIGHTS * bool(it.specification.zero_weights))
     yield _note(subjects, lambda it: it.specification.effects)
     tested = {at: it for at, it in subjects.items() if not wording.has_threshold(it.result)}
     yield _note(tested, _test, "Significance is {}.")

@@ -134,6 +134,7 @@ def summarize(subject: Subject, label: str) -> Prose:
         _limit(audit),
         *_approximation(audit, findings),
         wording.identification(audit),
+        wording.zero_weights(subject.specification.zero_weights),
         wording.effort(audit),
         *who_carries.sentences(subject),
     ]

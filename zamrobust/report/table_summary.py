@@ -102,12 +102,14 @@ def summarize_table(subjects: Subjects) -> Prose:
     significant = sum(audit.significant for audit in tested)
     sizes = {wording.test_size(audit) for audit in tested}
     level = f" at the {sizes.pop()} level" if len(sizes) == 1 else ""
+    zeros = [label for label, it in subjects.items() if it.specification.zero_weights]
     sentences = [
         f"Of {total:,} results, {significant:,} {'is' if significant == 1 else 'are'} "
         f"significant{level}." * bool(tested),
         *(text for goal, some in by_goal.items() for text in _target(goal, some, total)),
         "A refit confirms every set." * any(case.best.n_drop for case in cases),
         *_caveats(cases, total),
+        f"In {names.some_of(zeros, total)}, {wording.ZERO_WEIGHTS}." * bool(zeros),
         *who_carries.of_many(subjects),
     ]
     return Prose.of(sentences if total else [])

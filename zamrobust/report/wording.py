@@ -7,6 +7,7 @@ from zamrobust.question.findings import Dropped, Finding, WaldTest
 
 WEAK_FIRST_STAGE = 10
 """Staiger and Stock's (1997) rule of thumb for the first-stage F."""
+ZERO_WEIGHTS = "the degrees of freedom count rows of weight zero"
 USUAL_LEVEL = 0.95
 """A confidence level that goes without saying."""
 
@@ -200,6 +201,12 @@ def identification(audit: AuditResult) -> str:
         f"Dropping {counted(audit, size)} can leave {audit.param} unidentified. "
         "Such a set gives no estimate, so it counts for no target."
     )
+
+
+def zero_weights(count: int) -> str:
+    """A sentence, if the standard errors differ from those of the weighted rows alone."""
+    rows = f"{plural(count, 'row')} of weight zero"
+    return f"The fitting library counts {rows} in the degrees of freedom." * bool(count)
 
 
 def effort(audit: AuditResult) -> str:
