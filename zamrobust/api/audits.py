@@ -12,8 +12,8 @@ from zamrobust.arrays import NO_ROWS
 from zamrobust.auditing import AuditResult
 from zamrobust.bounds.singles import single_units
 from zamrobust.errors import DegenerateFitError, InputError, UnsupportedModelError
+from zamrobust.hosts.fit_description import FitDescription
 from zamrobust.hosts.provenance import Provenance
-from zamrobust.hosts.specification import Specification
 from zamrobust.influence.concentration import Concentration, concentrations
 from zamrobust.influence.points import Points
 from zamrobust.influence.scores import Influence
@@ -80,9 +80,9 @@ class Audit(Exportable):
         return Influence(asked.label, full, labels, result.level, result.null, weightless)
 
     @property
-    def specification(self) -> Specification:
+    def fit_description(self) -> FitDescription:
         """The fit's errors, weights and effects, as the tables' notes give them."""
-        return self._provenance.specification if self._provenance else Specification()
+        return self._provenance.fit_description if self._provenance else FitDescription()
 
     @cached_property
     def concentrations(self) -> dict[str, Concentration]:

@@ -47,6 +47,8 @@ class Host(ABC):
     reported: Reported
     only_contrasts = ""
     """Why no other quantity can be audited, if none can."""
+    weights_column: str | None = None
+    """The name of the weights, if the model does not hold their values."""
 
     @abstractmethod
     def refit(self, keep: Bools) -> "Host":

@@ -12,7 +12,7 @@ import pandas as pd
 from zamrobust.errors import InputError, ZamrobustError
 from zamrobust.hosts.base import Host
 from zamrobust.hosts.cluster_names import column_of
-from zamrobust.hosts.specification import Specification, specification_of
+from zamrobust.hosts.fit_description import FitDescription, describe_fit
 from zamrobust.models.covariance import Covariance
 from zamrobust.models.glm.likelihood import Likelihood
 from zamrobust.models.grouping import Grouping
@@ -32,6 +32,7 @@ class Provenance:
     def __init__(self, host: Host, formula: str | None = None) -> None:
         results, self._model, self._sample = host.results, host.model, host.sample
         self._coefficients, self._zero_weights = host.names, host.counted_zero_weights
+        self._weights_column = host.weights_column
         self.formula = formula or _first_text(
             (getattr(results, "model", None), "formula"), (results, "_fml")
         )
@@ -42,9 +43,11 @@ class Provenance:
         """As the fitting library names it."""
 
     @cached_property
-    def specification(self) -> Specification:
+    def fit_description(self) -> FitDescription:
         model, errors = self._model, (self._covariance, self.cov_type)
-        phrases = specification_of(model, self._sample, *errors, self._coefficients)
+        phrases = describe_fit(model, self._sample, *errors, self._coefficients)
+        if self._weights_column is not None:
+            phrases = replace(phrases, weights=f"weighted by {self._weights_column}")
         return replace(phrases, zero_weights=self._zero_weights)
 
     @property

@@ -29,7 +29,7 @@ def lay_out(subjects: Subjects, choice: columns.Choice, *, single: bool, paper: 
         panels[0][0]["name"] = "Full sample"
         title = f"Audit of {subject.result.param}"
     if single and not paper:
-        title = wording.title(subject.result, subject.specification.errors)
+        title = wording.title(subject.result, subject.fit_description.errors)
         lines = notes.under_print(subject, keys)
     else:
         lines = notes.under_table(subjects, keys, single=single, paper=paper)

@@ -79,7 +79,7 @@ def under_print(subject: Subject, keys: Collection[str]) -> Iterator[str]:
     if "n_drop" in keys:
         yield from _brackets(subject)
     yield wording.identification(audit)
-    yield wording.zero_weights(subject.specification.zero_weights)
+    yield wording.zero_weights(subject.fit_description.zero_weights)
     yield wording.effort(audit)
     yield from who_carries.sentences(subject)
     yield " ".join([*_columns([audit], keys), _advice([audit], keys)]).strip()
@@ -126,13 +126,14 @@ def _reading(subjects: Subjects, keys: Collection[str]) -> Iterator[str]:
 def of_fits(subjects: Subjects) -> Iterator[str]:
     """What a journal asks of any table of regressions."""
     # The number of clusters would set nearly every fit of a long table apart.
-    alike = len({it.specification.clusters for it in subjects.values()} - {""}) == 1
+    alike = len({it.fit_description.clusters for it in subjects.values()} - {""}) == 1
     yield _note(
-        subjects, lambda it: it.specification.errors_in_full if alike else it.specification.errors
+        subjects,
+        lambda it: it.fit_description.errors_in_full if alike else it.fit_description.errors,
     )
-    yield _note(subjects, lambda it: it.specification.weights)
-    yield _note(subjects, lambda it: wording.ZERO_WEIGHTS * bool(it.specification.zero_weights))
-    yield _note(subjects, lambda it: it.specification.effects)
+    yield _note(subjects, lambda it: it.fit_description.weights)
+    yield _note(subjects, lambda it: wording.ZERO_WEIGHTS * bool(it.fit_description.zero_weights))
+    yield _note(subjects, lambda it: it.fit_description.effects)
     tested = {at: it for at, it in subjects.items() if not wording.has_threshold(it.result)}
     yield _note(tested, _test, "Significance is {}.")
 

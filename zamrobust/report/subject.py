@@ -6,7 +6,7 @@ from typing import Protocol
 import pandas as pd
 
 from zamrobust.auditing import AuditResult
-from zamrobust.hosts.specification import Specification
+from zamrobust.hosts.fit_description import FitDescription
 from zamrobust.influence.concentration import Concentration
 
 
@@ -16,7 +16,7 @@ class Subject(Protocol):
     result: AuditResult
 
     @property
-    def specification(self) -> Specification: ...
+    def fit_description(self) -> FitDescription: ...
 
     @property
     def concentrations(self) -> Mapping[str, Concentration]: ...

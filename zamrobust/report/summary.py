@@ -16,7 +16,7 @@ _ORDINALS = ("first", "second", "third")
 
 def _opening(subject: Subject, name: str) -> Iterator[str]:
     audit, test = subject.result, subject.result.test
-    errors = subject.specification.errors_in_full
+    errors = subject.fit_description.errors_in_full
     sample = wording.sample_size(audit) + f", with {errors}" * bool(errors)
     if test is None:
         fit = wording.fit(audit, audit, "first-stage F")
@@ -134,7 +134,7 @@ def summarize(subject: Subject, label: str) -> Prose:
         _limit(audit),
         *_approximation(audit, findings),
         wording.identification(audit),
-        wording.zero_weights(subject.specification.zero_weights),
+        wording.zero_weights(subject.fit_description.zero_weights),
         wording.effort(audit),
         *who_carries.sentences(subject),
     ]

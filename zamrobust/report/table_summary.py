@@ -102,7 +102,7 @@ def summarize_table(subjects: Subjects) -> Prose:
     significant = sum(audit.significant for audit in tested)
     sizes = {wording.test_size(audit) for audit in tested}
     level = f" at the {sizes.pop()} level" if len(sizes) == 1 else ""
-    zeros = [label for label, it in subjects.items() if it.specification.zero_weights]
+    zeros = [label for label, it in subjects.items() if it.fit_description.zero_weights]
     sentences = [
         f"Of {total:,} results, {significant:,} {'is' if significant == 1 else 'are'} "
         f"significant{level}." * bool(tested),

@@ -206,7 +206,8 @@ def identification(audit: AuditResult) -> str:
 def zero_weights(count: int) -> str:
     """A sentence, if the standard errors differ from those of the weighted rows alone."""
     rows = f"{plural(count, 'row')} of weight zero"
-    return f"The fitting library counts {rows} in the degrees of freedom." * bool(count)
+    effect = "which can make its standard errors too small"
+    return f"The fitting library counts {rows} in its degrees of freedom, {effect}." * bool(count)
 
 
 def effort(audit: AuditResult) -> str:

@@ -19,7 +19,7 @@ _DUMMY = re.compile(r"C\((\w+)[^:]*\]")
 
 
 @dataclass(frozen=True)
-class Specification:
+class FitDescription:
     """Each phrase is empty if the fit has no such thing, or does not tell."""
 
     errors: str = ""
@@ -87,15 +87,15 @@ def _effects(factors: Sequence[Grouping], coefficients: Sequence[str], sample: S
     return f"{'fixed effects' if factors else 'dummies'} for {names}" * bool(names)
 
 
-def specification_of(
+def describe_fit(
     model: Model,
     sample: Sample,
     covariance: Covariance | None,
     cov_type: str | None,
     coefficients: Sequence[str],
-) -> Specification:
+) -> FitDescription:
     clusters = covariance.clusters if covariance else ()
-    return Specification(
+    return FitDescription(
         _errors(covariance, cov_type, sample),
         f"{_counts(clusters)} clusters" * bool(clusters),
         _weights(model.weights, sample),
