@@ -24,6 +24,9 @@ _POWERS = {"H1": (2, -2), "H2": (1, -1), "H3": (-1, 0)}
 
 
 class HuberModel(Model):
+    classical = True
+    """Whether it is unweighted, with one of Huber's own covariances. The proofs cover no other."""
+
     def __init__(self, outcome: Floats, regressors: Floats, tuning: float, cov: str = "H1") -> None:
         self.nobs, self.n_params = regressors.shape
         self.data = stack_columns(regressors, outcome)

@@ -14,6 +14,8 @@ from zamrobust.models.linear.scores import weigh
 class SandwichHuberModel(HuberModel):
     """A row of weight two counts as two rows in the estimate and its scale. `cov` is a label."""
 
+    classical = False
+
     def __init__(
         self,
         outcome: Floats,
