@@ -211,6 +211,7 @@ def test_a_fit_of_arrays_needs_no_frame(mroz):
         ("hours ~ exper + expersq", "exper", "'expersq' is a function of exper"),
         ("hours ~ educ + I(educ > 12)", "educ", "change="),
         ("hours ~ I((educ - educ.mean())**2) + educ", "educ", "depends on the other rows"),
+        ("hours ~ educ + educ.shift(1)", "educ", "depends on the other rows"),
         ("hours ~ area + educ", "area", "Say which two"),
         ("hours ~ educ + age", "edcu", "Did you mean 'educ'"),
         ("hours ~ educ + educ:town | town", "town", "constant within the absorbed"),
@@ -299,6 +300,11 @@ def test_a_likelihoods_offset_moves_with_the_variable(mroz, right, change):
         for rows in (mroz.assign(age=it) for it in change or (mroz.age - 1e-4, mroz.age + 1e-4))
     )
     assert audit.estimate == pytest.approx((after - before) / (1 if change else 2e-4))
+
+
+def test_a_change_in_a_probability_cannot_reach_a_null_in_percent(mroz):
+    with pytest.raises(zr.InputError, match="never above 1"):
+        zr.audit(MODELS["logit"](mroz), zr.marginal_effect("city"), null=5)
 
 
 def test_claims_that_read_alike_both_stay_in_a_table(mroz):

@@ -72,11 +72,22 @@ def test_a_transform_is_refused(frame, variable, made):
         ("t", lambda d: d.t * (d.noise > -2)),
         ("kids", lambda d: d.z**2),
         ("kids", lambda d: d.noise),
+        ("policy", lambda d: d.policy**2 * np.exp(d.noise)),
     ],
 )
 def test_a_correlate_is_held_fixed(frame, variable, made):
     fit, audit = effect(frame, variable, made)
     assert audit.estimate == pytest.approx(fit.params[variable])
+
+
+def test_bins_are_refused_but_not_a_firm_that_is_larger_than_all_others(frame):
+    firm = np.arange(ROWS) % 6
+    frame = frame.assign(firm=firm, size=frame.z + 10 * (firm == 5), band=frame.age // 10)
+    fit = zr.ols("y ~ size + C(firm)", frame)
+    effect = fit.audit(zr.marginal_effect("size"), method="amip")
+    assert effect.estimate == pytest.approx(fit.params["size"])
+    with pytest.raises(zr.InputError, match="function of age"):
+        zr.ols("y ~ age + C(band)", frame).audit(zr.marginal_effect("age"))
 
 
 def test_the_other_half_of_a_pair_of_dummies_is_refused(frame):

@@ -152,7 +152,7 @@ class Fit:
                 audit = run(one, called, table)
                 table[audit.param] = audit
             return AuditTable(table)
-        return run(param, *_names(name, 1))
+        return run(param, _names(name, 1)[0])
 
     def influence(self, param: Any = None, *, level: float = 0.95, null: float = 0.0) -> Influence:
         """Each row's first-order influence on a coefficient or contrast, its SE and interval."""

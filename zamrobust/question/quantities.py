@@ -36,7 +36,19 @@ class Quantity(ABC):
 
     def question(self, fitted: Fitted, units: Units, settings: Settings) -> Question:
         """The audit of this quantity with these options."""
-        return Question(*self.labelled(fitted), fitted.model, fitted.sample, units, settings)
+        label, estimand = self.labelled(fitted)
+        if isinstance(estimand, DerivedEstimand):
+            _require_within(label, *estimand.functional.reach(), settings.null)
+        return Question(label, estimand, fitted.model, fitted.sample, units, settings)
+
+
+def _require_within(label: str, least: float, most: float, null: float) -> None:
+    if least >= null or most <= null:
+        side = f"below {least:g}" if least >= null else f"above {most:g}"
+        raise InputError(
+            f"{label!r} is never {side}, so it cannot cross the null of {null:g}. Give null= a "
+            "value that it can take, such as null=1 for an odds ratio."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,18 +86,6 @@ class Expression(Quantity):
 
     def estimand(self, fitted: Fitted) -> Estimand:
         return derived_estimand(fitted, self.label, lambda: SmoothFunction(fitted.model, self.tree))
-
-    def question(self, fitted: Fitted, units: Units, settings: Settings) -> Question:
-        question, null = super().question(fitted, units, settings), settings.null
-        with np.errstate(all="ignore"):
-            reach = self.tree.reach()
-        if reach.min() >= null or reach.max() <= null:
-            side = f"below {reach.min():g}" if reach.min() >= null else f"above {reach.max():g}"
-            raise InputError(
-                f"{self.label!r} is never {side}, so it cannot cross the null of {null:g}. Give "
-                "null= the value that means no effect, such as null=1 for an odds ratio."
-            )
-        return question
 
 
 def _weights(text: str, tree: Node) -> Floats:

@@ -18,6 +18,8 @@ class Column(NamedTuple):
 
     name: str
     at: Callable[[pd.Series], Floats]
+    is_plain: bool = False
+    """Whether the variable enters untransformed: as a number, or as a factor."""
 
 
 def require_row_wise(column: Column, values: pd.Series) -> None:
@@ -67,6 +69,8 @@ def column_slopes(column: Column, values: pd.Series) -> Floats:
     def function(at: Floats) -> Floats:
         return column.at(pd.Series(at, values.index, name=values.name))
 
+    if column.is_plain:
+        return function(np.ones(len(x)))
     if (exact := _line_slopes(function, x)) is not None:
         return exact
     slopes = _smooth_slopes(function, x)

@@ -1,6 +1,6 @@
 """Finds a column that was made from a variable before the fit, and so cannot move with it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -52,7 +52,7 @@ def _functions(x: Floats, columns: Floats) -> Bools:
     """
     ranks, (levels, codes) = _ranks(columns), np.unique(x, return_inverse=True)
     roughness = _roughness(ranks)
-    found = _turns_seldom(ranks) & (roughness < _BEYOND_CHANCE)
+    found = _turns_seldom(ranks) & _turns_seldom(columns) & (roughness < _BEYOND_CHANCE)
     near = np.flatnonzero(roughness < _NEARLY_EXACT)
     if len(near) and len(levels) > 2:
         means = pd.DataFrame(ranks[:, near]).groupby(codes * _BINS // len(levels)).mean()
@@ -77,21 +77,26 @@ def _products(x: Floats, other: Floats, columns: Floats) -> Bools:
 
 @np.errstate(all="ignore")
 def find_transform(
-    x: Floats, columns: Floats, among: Sequence[int]
+    x: Floats, columns: Floats, terms: Mapping[int, str]
 ) -> tuple[int, int | None] | None:
-    """One of these columns that is nearly a function of x, or nearly x times another of them.
+    """A column that is nearly a function of x, or nearly x times another column.
 
-    Returns its place and, for a product, the other's.
+    `terms` holds the places of the columns to try, each with the term that it belongs to. Returns
+    the column's place and, for a product, the other's.
     """
+    among = np.array(list(terms), dtype=int)
     # In a random order, so that rows with the same x are not sorted by anything else.
     rows = np.random.default_rng(0).choice(len(x), min(len(x), _ROWS), replace=False)
     some = columns[np.ix_(rows, among)]
     varies = np.ptp(some, axis=0) > 1e-9 * np.abs(some).max(axis=0)
-    places, some = np.array(among, dtype=int)[varies], some[:, varies]
+    places, some = among[varies], some[:, varies]
     if not len(places):
         return None
     order = np.argsort(x[rows], kind="stable")
-    for place in places[_functions(_standardised(x[rows][order]), _standardised(some[order]))]:
+    follows = pd.Series(_functions(_standardised(x[rows][order]), _standardised(some[order])))
+    # The largest firm's dummy is a step in size by chance. Bins are steps in most of their dummies.
+    follows &= follows.groupby(np.array([terms[at] for at in places])).transform("mean") > 0.5
+    for place in places[follows]:
         return int(place), None
     rows, some = rows[:_ROWS_FOR_PAIRS], some[:_ROWS_FOR_PAIRS]
     dense = np.count_nonzero(some, axis=0) >= _FEWEST_ROWS

@@ -1,6 +1,6 @@
 """How a fit's prediction moves with one variable: by a derivative, or by a discrete change."""
 
-from functools import partial
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,7 +64,7 @@ def _own_column(fitted: Fitted, variable: str) -> _Terms:
     regressors = Regressors(fitted, places, _WHAT)
     values = pd.Series(regressors.matrix[:, regressors.places[0]], name=variable)
     columns = [
-        Column(variable, lambda changed: changed.to_numpy(float)),
+        Column(variable, lambda changed: changed.to_numpy(float), is_plain=True),
         Column("the offset", lambda changed: np.zeros(len(changed))),
     ]
     return _Terms(values, False, places, columns, regressors)
@@ -79,16 +79,19 @@ def _formula_terms(fitted: Fitted, variable: str) -> _Terms:
         known = (it for name in names for it in named.column_variables(name))
         raise InputError(f"No term holds a variable {variable!r}. {suggestion(variable, known)}")
     regressors, values = Regressors(fitted, places, _WHAT), named.variable(variable)
+
+    def column(name: str) -> Column:
+        holding = [text for text, _ in named.pieces(name) if variable in named.variables(text)]
+        is_plain = [*map(named.bare, holding)] == [variable]
+        return Column(name, lambda it: named.matrix([name], {variable: it})[:, 0], is_plain)
+
+    columns = [column(names[at]) for at in places]
+    columns.append(Column("the offset", lambda it: named.offset({variable: it})))
+    for each in columns:
+        if not each.is_plain:
+            require_row_wise(each, values)
     for place in regressors.places:
         regressors.rebuilt(named, place)
-
-    def column(name: str, changed: pd.Series) -> Floats:
-        return named.matrix([name], {variable: changed})[:, 0]
-
-    columns = [Column(names[at], partial(column, names[at])) for at in places]
-    columns.append(Column("the offset", lambda changed: named.offset({variable: changed})))
-    for each in columns:
-        require_row_wise(each, values)
     pieces = {piece for at in places for piece in named.pieces(names[at])}
     has_levels = any(level and named.bare(text) == variable for text, level in pieces)
     return _Terms(values, has_levels or values.dtype.kind not in "iuf", places, columns, regressors)
@@ -151,13 +154,14 @@ def _require_others_fixed(terms: _Terms, ends: Any, offset: Floats) -> None:
         x = values.to_numpy(float)
     else:
         x = (values == ends[1]).to_numpy(float) - (values == ends[0]).to_numpy(float)
-    if find_transform(x, offset[:, None], [0]):
+    if find_transform(x, offset[:, None], {0: "offset"}):
         raise InputError(
             f"The offset or exposure is a function of {name}, or nearly, and the model does not "
             f"know that. Give {name} its own term in the formula, in place of that offset."
         )
-    held = np.delete(np.arange(regressors.matrix.shape[1]), regressors.places)
-    if found := find_transform(x, regressors.matrix, held.tolist()):
+    places = np.delete(np.arange(len(regressors.names)), regressors.places)
+    held = {int(at): re.sub(r"\[.*\]|::.*", "", regressors.names[at]) for at in places}
+    if found := find_transform(x, regressors.matrix, held):
         column, other = (None if at is None else regressors.names[at] for at in found)
         made = f"a function of {name}" if other is None else f"{name} times {other!r}"
         raise InputError(

@@ -49,6 +49,10 @@ class Functional(ABC):
     def tangent(self, fit: JointFit) -> Tangent:
         """Raises `NotEstimableError` where φ is shown not to exist."""
 
+    def reach(self) -> tuple[float, float]:
+        """Limits that φ never passes, whatever the coefficients."""
+        return -np.inf, np.inf
+
     def crossings(self, null: float) -> Crossings | None:
         """What it takes for φ to cross the null, if that is known."""
         return None

@@ -16,6 +16,7 @@ from zamrobust.errors import DegenerateFitError
 from zamrobust.models.contrasts import Contrasts, JointFit
 from zamrobust.models.derived.averages import absent_rows, kept_shares, sign_of_one
 from zamrobust.models.derived.base import Crossings, Functional, Tangent
+from zamrobust.models.glm.families import Binomial
 from zamrobust.models.glm.likelihood import SEPARATED, Maximum, SeparatedError
 from zamrobust.models.glm.limits import index_limits
 from zamrobust.models.glm.means import has_positive_mean, log_mean_curve, mean_curve
@@ -104,6 +105,11 @@ class MeanEffect(Functional):
 
     def tangent(self, fit: JointFit) -> Tangent:
         return _EffectTangent(self, fit)
+
+    def reach(self) -> tuple[float, float]:
+        is_change = self.starts is not None and not self.of_log
+        most = self.scale if is_change and isinstance(self.model.family, Binomial) else np.inf
+        return -most, most
 
     def crossings(self, null: float) -> Crossings | None:
         if np.any(self.offset_steps) or (self.of_log and not has_positive_mean(self.model.family)):

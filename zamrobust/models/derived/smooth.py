@@ -50,6 +50,11 @@ class SmoothFunction(Functional):
         return _ExpressionTangent(jet, fit.estimates, denominators)
 
     @np.errstate(all="ignore")
+    def reach(self) -> tuple[float, float]:
+        values = self._nodes[-1].reach()
+        return float(values.min()), float(values.max())
+
+    @np.errstate(all="ignore")
     def crossings(self, null: float) -> Crossings | None:
         walls = self._nodes[-1].walls(null)
         if walls is None:
