@@ -50,6 +50,7 @@ def test_other_rows_under_the_same_labels_are_refused(panel, fit):
     [
         lambda rows: (arrays(rows), arrays(rows, outcome="w")),
         lambda rows: (arrays(rows), zr.ols("w ~ x", rows)),
+        lambda rows: [zr.ols(f"{it} ~ t", rows.assign(v=[*np.eye(len(rows))])) for it in "yw"],
         lambda rows: (zr.ols("y ~ t", rows), zr.ols("y ~ t", rows.assign(y=rows.w))),
         lambda rows: (zr.ols("y ~ t", rows[["y", "t"]]), zr.ols("w ~ t", rows[10:])),
     ],

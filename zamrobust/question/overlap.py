@@ -48,7 +48,9 @@ def _columns(question: Question, rows: Ints) -> pd.DataFrame:
     sample, model = question.sample, question.model
     if sample.source is not None:
         part = sample.source.iloc[rows if sample.source_rows is None else sample.source_rows[rows]]
-        return part.loc[:, ~part.columns.duplicated()].reset_index(drop=True)
+        part = part.loc[:, ~part.columns.duplicated()].reset_index(drop=True)
+        # A cell may hold a list or an array, which can be neither hashed nor compared.
+        return part.apply(lambda it: it.map(str, na_action="ignore") if it.dtype == object else it)
     if isinstance(model, Likelihood):
         return pd.DataFrame(np.column_stack([model.regressors[rows], model.rows.outcome[rows]]))
     return pd.DataFrame(model.data[rows] if hasattr(model, "data") else None)

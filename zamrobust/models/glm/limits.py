@@ -1,5 +1,7 @@
 """Where a separated fit sends the index of rows that it has not seen."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from zamrobust.arrays import Floats, Ints
@@ -37,8 +39,10 @@ def index_limits(model: Likelihood, fit: Maximum, separated: Ints, rows: Floats)
 
     def limit(direction: Floats) -> int:
         for side in (1, -1) if len(directions) <= _MOST_DIRECTIONS else ():
-            if nnls(edges, side * direction)[1] < 10.0 ** (3 - _DECIMALS):
-                return side
+            # The solver gives up on some degenerate programmes, which shows nothing.
+            with suppress(RuntimeError, np.linalg.LinAlgError):
+                if nnls(edges, side * direction)[1] < 10.0 ** (3 - _DECIMALS):
+                    return side
         raise DegenerateFitError(
             "The data are separated (some outcomes are predicted perfectly), and that leaves the "
             "prediction for some rows open."
