@@ -31,6 +31,7 @@ nav:
       - api.md
       - mathematics.md
       - Proofs: proofs.md
+      - proofs-kernel.md
       - The regression bound: proofs-regression.md
       - Groups, instruments and crossed effects: proofs-designs.md
       - The significance bound: proofs-significance.md

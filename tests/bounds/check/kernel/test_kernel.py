@@ -64,7 +64,7 @@ def test_tables_with_impossible_or_unknown_entries():
     assert knapsack.table_totals([np.array([[1, 3, -np.inf]])], 3) == pytest.approx([1, 3, 3, 3])
     for unknown in (np.inf, np.nan):
         tables = [np.array([[0, 1.0]]), np.array([[0, unknown]])]
-        assert (knapsack.table_totals(tables, 1) == np.inf).all()
+        assert list(knapsack.table_totals(tables, 2)) == [np.inf] * 3
 
 
 @seeds
@@ -92,6 +92,8 @@ def test_knapsacks_equal_the_relaxation_in_each_part(seed):
 
 def test_bad_certificates_are_refused():
     ones = np.ones(2)
+    with pytest.raises(UnprovableError):
+        knapsack.Knapsack(Partition(2), np.array([1, 0.0]), ones)
     for bad in (-1.0, np.nan):
         with pytest.raises(UnprovableError):
             eigenvalues.chords(ones, bad)
@@ -177,6 +179,44 @@ def test_sphere_bound_is_the_maximum(seed, scale, slant):
     zero = quadratic.plus(quadratic, -1)
     assert zero.maximum() == 0
     assert quadratic.blend(zero, 0.25).maximum() == pytest.approx(quadratic.maximum() / 4)
+
+
+def test_quadratics_add_up_and_keep_the_sign_of_their_slopes():
+    one = sphere.Quadratic.sum_of(sphere.Parabola(*np.array([[1.0], [2], [3]])), np.eye(1), 2)
+    other = sphere.Quadratic(np.ones((1, 1)), np.ones(1), 5.0)
+    assert [np.sum(part) for part in one.plus(other)] == [13, 3, 6]
+    assert [np.sum(part) for part in one.blend(other, 0.25)] == [3.75, 1.25, 4]
+
+
+def test_defaults_add_no_weight_and_no_multiplier():
+    rows = np.array([[1.0, 2], [3, -1]])
+    whole = eigenvalues.excess_by_chords(rows, Partition(2), (rows**2).sum(axis=1), 0)
+    assert whole == pytest.approx(rows.T @ rows)
+    assert eigenvalues.excess_by_spectra(*np.linalg.eigh(whole[None])) == pytest.approx(whole)
+    assert np.ravel(eigenvalues.chords(np.array([4.0]), 1)) == pytest.approx([0.75, 0])
+
+
+def test_each_bound_allows_for_the_rounding_of_all_its_terms(monkeypatch):
+    """Arithmetic is made coarse, so that the allowances can be read off."""
+    monkeypatch.setattr("zamrobust.bounds.check.kernel.rounding.EPSILON", 1e-7)
+
+    def allows(bound, exact, terms, size):
+        assert np.all(bound - exact >= 0.999 * rounding(terms) * size)
+
+    allows(knapsack.table_totals([np.array([[-30.0, -4, 9, 20]])], 3)[-1], 20, 3, 50)
+    sack = knapsack.Knapsack(
+        Partition(3, np.zeros(3, int)), np.full(3, 2.0), np.array([8, 6, -4.0])
+    )
+    allows(sack.best(1, np.array([[1.0]])), 4, 3, 18 + 4 * 6)
+    _, costs, _, before = sack.corners()
+    allows(np.array([2, 4, 2]), costs, 3, 6)
+    allows(2, before[1], 3, 6)
+    quadratic = sphere.Quadratic(np.diag([-40.0, 3]), np.array([0, 5.0]), -20.0)
+    allows(quadratic.maximum(), 3 + 10 - 20, 2, 40 + (40 + 10 + 20))
+    ones = np.ones((50, 1))
+    excess = eigenvalues.excess_by_chords(ones, Partition(50), ones[:, 0], 0, extras=2.0)
+    allows(excess, 150, 50, 150)
+    allows(eigenvalues.excess_by_spectra(np.array([[-9.0, 2]]), np.eye(2)[None])[1, 1], 2, 2, 11)
 
 
 def finder(claim, reach, hope=None):
