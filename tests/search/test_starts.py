@@ -9,7 +9,9 @@ from linearmodels import IV2SLS
 from linearmodels.datasets import card
 
 import zamrobust as zr
+from zamrobust.api.fitting import likelihood
 from zamrobust.models.outliers import outlying_sets
+from zamrobust.search.refits import Refits
 from zamrobust.search.restarts import Search
 
 
@@ -157,3 +159,27 @@ def test_ordinary_variables_have_no_outlying_sets():
     assert outlying_sets([*ordinary, 1e9 + rng.uniform(size=n), np.zeros(n)]) == []
     assert outlying_sets([coded], weights=(coded != 999) * 1.0) == []
     assert [list(rows) for rows in outlying_sets([*ordinary, coded, -coded])] == [[0, 1, 2]]
+
+
+def test_a_set_met_by_the_way_at_the_limit_does_not_end_the_search(monkeypatch):
+    """Another target's search can leave such a set. The budget is that of large data."""
+    monkeypatch.setattr("zamrobust.search.restarts._WORK", 1e4)
+    rng, n = np.random.default_rng(7), 3000
+    origin, market = rng.integers(0, 10, n), rng.integers(0, 10, n)
+    x = 0.7 * rng.normal(size=(10, 10))[origin, market]
+    size = 1.5 * rng.normal(size=10)[origin] + 1.5 * rng.normal(size=10)[market]
+    y = np.exp(
+        size - 2 * x + 1.2 * rng.normal(size=10)[rng.integers(0, 10, n)] + rng.normal(size=n)
+    )
+    data = pd.DataFrame({"y": y, "x": x, "o": origin, "m": market})
+    audit = likelihood("poisson", "y ~ x | o + m", data, cluster="o").audit("x", targets="both")
+    question, found = audit.question, audit["both"].positions
+    [target] = question.targets
+    refits = Refits(question.estimand, question.units, [target], question.limit, lambda: None)
+    idle = data.y.drop(found).nsmallest(question.limit - len(found)).index
+    refits.attempt(np.append(found, idle))
+    assert len(refits.best[target]) == question.limit > 1.5 * len(found)
+    search = Search(refits, target, 1)
+    search.begin(refits.start)
+    search.restart()
+    assert len(refits.best[target]) < 1.05 * len(found)

@@ -31,6 +31,8 @@ _BEAM_WORK = 8
 """How much more work a beam search may take."""
 _FAR = 1.5
 """The approximation is far out if its set is this many times the best size."""
+_WIDE_MISS = 0.25
+"""In standard errors: far more than one ordinary unit of a large sample makes up."""
 _MOST_STEPS = 300
 _MOST_OUTLIER_SETS = 6
 _NOTABLE = 0.1
@@ -69,6 +71,16 @@ class Search:
     @property
     def _can_improve(self) -> bool:
         return self._goal >= self.floor
+
+    @property
+    def _is_lost(self) -> bool:
+        """Whether there is no set, or only one that was met by the way.
+
+        A descent that has trimmed the best set ends in a narrow miss with one unit fewer.
+        """
+        wide = _WIDE_MISS * self.refits.start.solution.se
+        missed_widely = self._nearest is not None and self._nearest.margin > wide
+        return missed_widely or self.target not in self.refits.best
 
     def _descend(self, start: Trial | None, style: Style, banned: Ints = NO_ROWS) -> None:
         if start is None:
@@ -243,7 +255,7 @@ class Search:
         refits, allowance = self.refits, self._allowance
         goal = self._goal
         worthwhile = allowance >= 2 and not self._settled_by_parts
-        if self._can_improve and (worthwhile or self.target not in refits.best):
+        if self._can_improve and (worthwhile or self._is_lost):
             step = 0.3 if allowance >= 20 else 0.7
             self._descend(refits.start, Style(step, 1.0, self._width))
         agreed = self.target in refits.best and self._goal == goal and self._effort == 1
