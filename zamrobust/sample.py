@@ -26,9 +26,11 @@ def snapshot(data: Any) -> pd.DataFrame:
             raise InputError(f"The data do not form a table: {error}") from None
     if hasattr(data, "to_pandas"):
         # Integers with missing values would otherwise turn into floats, and lose digits.
-        return data.to_pandas(
+        frame = data.to_pandas(
             types_mapper=lambda kind: pd.ArrowDtype(kind) if str(kind).startswith("int") else None
         )
+        frame.attrs["library"] = type(data).__module__.partition(".")[0]
+        return frame
     raise InputError(f"The data must be a pandas or polars DataFrame, not {type(data).__name__}.")
 
 
@@ -121,6 +123,10 @@ class Sample:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def is_from_polars(self) -> bool:
+        return self.source is not None and self.source.attrs.get("library") == "polars"
 
     def _fitted(self, values: Any) -> Any:
         return values if self.source_rows is None else values.iloc[self.source_rows]

@@ -1,5 +1,6 @@
 """Sends an audit to standard output or to a file, in the chosen format."""
 
+import re
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,7 @@ class Output:
         text = getattr(audit, f"to_{self.format}")(**self._options).rstrip("\n")
         if self.format not in ("csv", "json"):
             text = text.replace("certify=True", "--certify")
+            text = re.sub(r"max\\?_share(?=\s+sets)", "--max-share", text)
         if self.format == "text":
             text = "\n\n".join(filter(None, [before, text, after]))
         if self.format == "html":

@@ -24,6 +24,7 @@ class IdColumn:
     in_index: bool
     values: pd.Series
     """One for each row of the estimation sample."""
+    is_from_polars: bool
 
 
 Clause = list[tuple[IdColumn, list[Value]]]
@@ -32,11 +33,12 @@ Clause = list[tuple[IdColumn, list[Value]]]
 
 def _column(sample: Sample, name: Any) -> IdColumn:
     if name is None and sample.labels.nlevels == 1:
-        return IdColumn(None, True, pd.Series(sample.labels))
+        return IdColumn(None, True, pd.Series(sample.labels), sample.is_from_polars)
     if name is None or is_list_like(name):
         raise InputError(f"The code needs the names of the id columns. {_ADVICE}")
     values = sample.column(name, "id").reset_index(drop=True)
-    return IdColumn(name, sample.source is None or name not in sample.source.columns, values)
+    in_index = sample.source is None or name not in sample.source.columns
+    return IdColumn(name, in_index, values, sample.is_from_polars)
 
 
 def _value(value: Any, name: Hashable) -> Value:

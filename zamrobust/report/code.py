@@ -34,7 +34,17 @@ def _lines(literals: Sequence[str]) -> str:
     return "".join(f"\n    {line[:-1]}" for line in lines)[:-1] + "\n"
 
 
+def _polars(column: IdColumn, values: list[Value], frame: str) -> str:
+    """polars has no index, matches only values of one type, and filters out what is null."""
+    if column.in_index:
+        return f"pl.int_range(pl.len()).is_in([{_lines(list(map(repr, values)))}])"
+    typed = map(float, values) if column.values.dtype.kind == "f" else values
+    return f"{frame}[{column.name!r}].is_in([{_lines(list(map(repr, typed)))}]).fill_null(False)"
+
+
 def _python(column: IdColumn, values: list[Value], frame: str) -> str:
+    if column.is_from_polars:
+        return _polars(column, values, frame)
     source = f"{frame}[{column.name!r}]"
     if column.in_index:
         source = f"{frame}.index" + f".get_level_values({column.name!r})" * (
@@ -57,9 +67,17 @@ def _require_portable(column: IdColumn, values: list[Value], language: str) -> s
     return str(column.name)
 
 
+def _has_two_spellings(value: Value) -> bool:
+    """Whether R may write the number with an exponent, as it writes 400000 as 4e+05."""
+    if isinstance(value, str) or not value:
+        return False
+    return value % 100_000 == 0 or not 1e-3 <= abs(value) < 1e15
+
+
 def _r_literal(value: Value) -> str:
     if not isinstance(value, str):
-        return str(value).upper()
+        is_round = isinstance(value, int) and _has_two_spellings(value) and abs(value) < 2**31
+        return str(value).upper() + "L" * is_round
     marked = re.sub(r'["\\]', r"\\\g<0>", value)
     return '"' + re.sub(r"[^ -~]", lambda char: f"\\U{{{ord(char[0]):x}}}", marked) + '"'
 
@@ -68,6 +86,9 @@ def _r(column: IdColumn, values: list[Value]) -> str:
     name = _require_portable(column, values, "R")
     if not re.fullmatch(r"[A-Za-z][\w.]*", name, re.ASCII) or _R_RESERVED.fullmatch(name):
         name = "`" + re.sub(r"[\x00-\x1f`\\]", lambda char: f"\\x{ord(char[0]):02x}", name) + "`"
+    if any(map(_has_two_spellings, values)):
+        # If the column is a factor or text in R, %in% would compare the spellings.
+        name = f"as.numeric(as.vector({name}))"
     return f"{name} %in% c({_lines(list(map(_r_literal, values)))})"
 
 
