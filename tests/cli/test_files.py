@@ -101,6 +101,10 @@ HARMLESS = {
     "apostrophes": saved(
         DATA.assign(unused=["'s-Hertogenbosch", "a", "farmers'"] * 20).iloc[:, ::-1]
     ),
+    "a comment with commas above spaces": "# income, treat, age, region\n" + saved(sep=" "),
+    "quotation marks as text": saved(
+        DATA.assign(unused=['"a', "b"] * 30), quoting=csv.QUOTE_NONE, quotechar="~"
+    ),
     "a name on two lines": saved(DATA.rename(columns={"unused": "not\nused"}).iloc[:, ::-1]),
     "trailing separators in the header": f"{HEADER},,\n" + "\n".join(LINES),
     "trailing separators": HEADER + "\n" + "".join(f"{line},\n" for line in LINES),
@@ -275,6 +279,7 @@ def test_a_label_spelt_two_ways(run):
         (CLEAN + '1,0,30,"Sur', "Line 62 of"),
         (with_lines({9: lambda line: line[:-7]}, DATA.to_string(index=False)), "Line 9 of"),
         (with_lines({9: "{}   7".format}, DATA.to_string(index=False)), "Line 9 of"),
+        (CLEAN.replace(",Sur,", ',"Sur,'), "quotation mark"),
         (CLEAN + MEANS, "is the mean"),
         (CLEAN + TOTALS + ",,,,Source: us\n", "Row 61 of"),
         (with_lines({9: "#{}".format}), "a comment or a row"),
@@ -506,3 +511,9 @@ def test_ids_of_several_columns(run):
     assert run(content, "--id", "firm", "year") == expected()
     assert run.rows == [[firms[number - 1], (number - 1) % 6] for number in numbers]
     assert not run.notes
+
+
+def test_an_aligned_first_column_keeps_its_first_words(run):
+    data = DATA.assign(g=["New York", "York", "Kent"] * 20).iloc[:, ::-1]
+    formula = "income ~ treat + g"
+    assert run(data.to_string(index=False), formula=formula) == expected(data, formula)

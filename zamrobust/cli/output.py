@@ -53,8 +53,8 @@ def name_rows(audit: Any, label: str, findings: Any = None, most: int = 8) -> st
         if len(labels) > SMALL:
             more = f" and {len(labels) - most:,} more" * (len(labels) > most)
             lines.append(f"  {target}: {', '.join(of_labels(audit.sample, labels[:most]))}{more}")
-            # Only a Dask frame's rows come as pairs.
-            name = audit.unit or labels.name or "(position from 0, index)"
+            name = audit.unit or "/".join(map(str, labels.names))
     if not lines:
         return ""
+    name = "(position from 0, index)" if name == "row/label" else name  # A Dask frame's pairs
     return "\n".join([f"Dropped for {label}, by {name} (--list-rows gives all):", *lines])

@@ -23,7 +23,9 @@ def _starts(lines: list[str]) -> list[int]:
         choices = range(before + 1, after + 1)[:: -1 if flush_left else 1]
         border = max(choices, key=lambda at: spans[at][0] - spans[at - 1][1], default=0)
         starts.append(spans[border][0])
-    return starts
+    # What stands left of the first name is R's row names, if every row has one.
+    has_row_names = named[0] and all(line[: starts[1]].strip() for line in lines[1:] if line)
+    return starts if has_row_names or not named[0] else [0, *starts[2:]]
 
 
 def _by_position(lines: list[str]) -> list[list[str]] | None:

@@ -1,9 +1,7 @@
 """Reads CSV and its relatives. A row that does not match the header is refused, with its line."""
 
-import io
 import re
 from argparse import Namespace
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -15,16 +13,14 @@ from zamrobust.cli.tables.aligned import separated
 from zamrobust.cli.tables.cells import CellReader
 from zamrobust.cli.tables.columns import Needs, tidy_names
 from zamrobust.cli.tables.header import find_header, from_header
-from zamrobust.cli.tables.parser import OddRow, first_row, parse
+from zamrobust.cli.tables.parser import OddRow, Parsed, first_row, parse, top_lines
 from zamrobust.cli.tables.text import read_text
 from zamrobust.errors import InputError
-
-_SAMPLE_ROWS = 100
 
 
 class DelimitedFile:
     def __init__(self, path: Path, args: Namespace, needs: Needs) -> None:
-        self.path, self.args = path, args
+        self.path, self.args, self._is_quoted = path, args, True
         data = read_text(path, args.encoding)
         header = find_header(data, needs, args.sep, args.skip_rows or 0)
         if header is None:
@@ -33,11 +29,11 @@ class DelimitedFile:
         # A comma or a space too many in every row may instead stand inside a value.
         may_name_rows = header.sep in ("\t", ";") or bool(re.match(rb' |.*\n"', data))
         data, self._sep = (data, header.sep) if header.sep else separated(data)
-        top = list(islice(io.BytesIO(data), _SAMPLE_ROWS))
-        names = first_row(b"".join(top), self._sep)
+        names = first_row(data, self._sep)
         height = 1 + "".join(names).count("\n")
-        self._data, self._lines_above = data[sum(map(len, top[:height])) :], header.line + height
-        self.names = self._fitted(tidy_names(names), b"".join(top[height:]), may_name_rows)
+        self._data = b"".join(data.split(b"\n", height)[height:])
+        self._lines_above = header.line + height
+        self.names = self._fitted(tidy_names(names), top_lines(self._data), may_name_rows)
 
     def _fitted(self, names: list[str], sample: bytes, may_name_rows: bool) -> list[str]:
         """The header, widened or narrowed where every row differs from it in a harmless way."""
@@ -67,7 +63,7 @@ class DelimitedFile:
         return has_number and text.count(self._sep) >= len(self.names) - 1
 
     def _refuse_odd_row(self, row: OddRow, is_below_the_data: bool) -> None:
-        if "\n" in row.text.strip():
+        if "\n" in row.text.strip() or row.text.count('"') % 2:
             advice = "Check its quotation marks."
         elif row.width > len(self.names):
             advice = "Put quotes around any value that holds the separator."
@@ -84,7 +80,7 @@ class DelimitedFile:
 
     def _refuse_swallowed_rows(self) -> None:
         """A stray quotation mark makes one value of all the rows down to the next."""
-        for column in self._columns([]).columns:
+        for column in self._parse([]).table[: self.args.rows].columns:
             values = column.filter(pc.match_substring(column, "\n")).to_pylist()
             for value in filter(self._spans_a_row, values):
                 line = self._line_of('"' + "".join(value.partition("\n")[:2]).partition('"')[0])
@@ -104,12 +100,24 @@ class DelimitedFile:
                     "or its '#'."
                 )
 
-    def _columns(self, places: list[int], missing: tuple[str, ...] = ()) -> pa.Table:
-        """These columns, or all, down to `--rows`."""
-        table, odd = parse(self._data, self._sep, len(self.names), places, missing)
+    def _parse(self, places: list[int], missing: tuple[str, ...] = ()) -> Parsed:
+        return parse(self._data, self._sep, len(self.names), places, missing, self._is_quoted)
+
+    def _columns(self, places: list[int], missing: tuple[str, ...]) -> pa.Table:
+        """These columns, down to `--rows`, once every line is accounted for."""
+        table, odd = self._parse(places, missing)
+        is_uneven = b'"' in self._data and _filled_lines(self._data) > len(table)
+        if is_uneven:
+            # If each line is a whole row without them, quotation marks in other columns are text.
+            plain = parse(self._data, self._sep, len(self.names), places, missing, quoted=False)
+            marks = (pc.any(pc.match_substring(it, '"')).as_py() for it in plain.table.columns)
+            if len(plain.table) > len(table) and not plain.odd and not any(marks):
+                (table, odd), self._is_quoted = plain, False
         last = self.args.rows
         if odd and (last is None or odd[0].rows_above < last):
             self._refuse_odd_row(odd[0], 0 < odd[0].rows_above == len(table))
+        if is_uneven and self._is_quoted:
+            self._refuse_swallowed_rows()
         return table[:last]
 
     def read(self, columns: dict[str, int], needs: Needs) -> pd.DataFrame:
@@ -119,15 +127,18 @@ class DelimitedFile:
         table = self._columns(list(columns.values()), cells.missing)
         if not len(table):
             raise InputError(f"{self.path} has a header, but no rows.")
-        if b'"' in self._data and self._data.count(b"\n", 0, -1) >= len(table):
-            self._refuse_swallowed_rows()
         frame = cells.frame(dict(zip(columns, table.columns, strict=True)))
         empty = frame.isna().all(axis=1).to_numpy()
-        if empty.any():
+        if empty.any() and re.search(rb'\n[ \t,;|"]+(\n|$)', b"\n" + self._data):
             # A row of bare separators is no observation; one that lacks the model's values is.
-            whole = self._columns([], ("", " ")).filter(empty).to_pandas()
+            whole = self._parse([], ("", " ")).table[: len(frame)].filter(empty).to_pandas()
             frame = frame.drop(np.flatnonzero(empty)[whole.isna().all(axis=1)])
         return frame
+
+
+def _filled_lines(data: bytes) -> int:
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+    return int(np.count_nonzero(np.diff(ends, prepend=-1, append=len(data)) > 1))
 
 
 def _are_row_names(cells: pd.Series) -> bool:

@@ -45,7 +45,8 @@ def from_header(text: bytes, sep: str | None) -> bytes:
     if b"\\" in text and re.search(rb'\\"[^\n%b]' % mark, text):
         text = text.replace(b'\\"', b'""')
     # A quotation mark opens a value only right after the separator.
-    return re.sub(rb'(%b) +"' % mark, rb'\1"', text) if sep and sep != " " else text
+    is_padded = sep not in (None, " ") and b' "' in text
+    return re.sub(rb'(%b) +"' % mark, rb'\1"', text) if is_padded else text
 
 
 def find_header(data: bytes, needs: Needs, sep: str | None, skip: int) -> Header | None:
@@ -62,7 +63,7 @@ def find_header(data: bytes, needs: Needs, sep: str | None, skip: int) -> Header
         # A title or a comment can name the columns too, but the rows below have another width.
         fits = len(table) > sum(abs(row.width - len(names)) > 1 for row in odd)
         is_comment = lines[header.line].startswith(b"#")
-        return needs.found_in(names), header.sep is not None, fits, not is_comment
+        return needs.found_in(names), fits, not is_comment, header.sep is not None
 
     def separators(line: bytes) -> list[str | None]:
         return [sep] if sep else [*(it for it in _SEPARATORS if it.encode() in line), None]

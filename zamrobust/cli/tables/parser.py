@@ -1,14 +1,15 @@
 """Splits text into fields. Arrow's CSV reader is the only parser."""
 
+import io
 import re
 from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import pyarrow as pa
 from pyarrow import csv
 
-_MOST_ODD_ROWS = 1_000
-"""More than any footer has. Past it, the file is refused without reading the rest."""
+_SAMPLE_LINES = 100
 _NOT_A_ROW = re.compile(r'[\s,;|"\x1a]*$|#(\s|[^,;|\t]*$)|```')
 """Separators alone, a comment or a code fence."""
 
@@ -28,7 +29,12 @@ class Parsed(NamedTuple):
 
 
 def parse(
-    data: bytes, sep: str, width: int, places: Sequence[int] = (), missing: Sequence[str] = ()
+    data: bytes,
+    sep: str,
+    width: int,
+    places: Sequence[int] = (),
+    missing: Sequence[str] = (),
+    quoted: bool = True,
 ) -> Parsed:
     """The rows that have `width` fields, and the others. Without `places`, every column."""
     names, odd, skipped = [str(at) for at in range(width)], list[OddRow](), 0
@@ -38,14 +44,17 @@ def parse(
         skipped += 1
         if not _NOT_A_ROW.match(row.text):
             odd.append(OddRow(row.number - skipped, row.actual_columns, row.text))
-        return "skip" if len(odd) < _MOST_ODD_ROWS else "error"
+        return "skip"
 
     try:
         table = csv.read_csv(
             pa.BufferReader(data or b"\n"),
             csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 22),
             csv.ParseOptions(
-                delimiter=sep, newlines_in_values=b'"' in data, invalid_row_handler=set_aside
+                delimiter=sep,
+                quote_char='"' if quoted else False,
+                newlines_in_values=quoted and b'"' in data,
+                invalid_row_handler=set_aside,
             ),
             csv.ConvertOptions(
                 include_columns=[names[at] for at in places],
@@ -55,15 +64,17 @@ def parse(
             ),
         )
     except pa.ArrowInvalid:
-        if not odd:
-            raise ValueError("a quotation mark is never closed, or a line is too long") from None
-        table = pa.table({})
+        raise ValueError("a quotation mark is never closed, or a line is too long") from None
     return Parsed(table, odd)
+
+
+def top_lines(data: bytes) -> bytes:
+    return b"".join(islice(io.BytesIO(data), _SAMPLE_LINES))
 
 
 def first_row(data: bytes, sep: str) -> list[str]:
     """Its fields, however many they are."""
     # No row is this narrow, so Arrow reports how wide the first one is.
-    [row, *_] = parse(b"x" + sep.encode() + data, sep, 1).odd
+    [row, *_] = parse(b"x" + sep.encode() + top_lines(data), sep, 1).odd
     table = parse(f"{row.text}\n".encode(), sep, row.width).table
     return [column[0].as_py() for column in table.columns[1:]]

@@ -35,26 +35,23 @@ def _as_text(cell: Any) -> str:
     return str(cell)
 
 
-def _require_one_kind(name: str, cells: list[Any], missing: tuple[str, ...]) -> None:
-    """As text, a column of dates or times that is used as a number would become categories."""
-    timed = [at for at, cell in enumerate(cells) if isinstance(cell, date | time | timedelta)]
-    odd = (at for at, cell in enumerate(cells) if not _is_date_or_missing(cell, missing))
-    for at in odd if timed else ():
+def _dates(name: str, cells: list[Any], missing: tuple[str, ...], needs: Needs) -> pd.Series | None:
+    """The column, if it holds dates. As text, dates and times would become categories."""
+    if not any(isinstance(cell, date | time | timedelta) for cell in cells):
+        return None
+    for at, cell in enumerate(cells):
+        if isinstance(cell, date) or _as_text(cell).strip() in missing:
+            continue
+        if name not in needs.values:
+            return None
         raise InputError(
-            f"Column {name!r} holds dates or times, such as {_as_text(cells[timed[0]])} in row "
-            f"{timed[0] + 1:,}, but row {at + 1:,} has {_as_text(cells[at])[:60]!r}, which is no "
-            f"date. Store all its cells as dates or as numbers, or write C({name}) for categories."
+            f"Column {name!r} holds dates or times, but row {at + 1:,} has "
+            f"{_as_text(cell)[:60]!r}, which is no date. Store all its cells as dates or as "
+            f"numbers, or write C({name}) for categories."
         )
-
-
-def _is_date_or_missing(cell: Any, missing: tuple[str, ...]) -> bool:
-    return isinstance(cell, date) or _as_text(cell).strip() in missing
-
-
-def _days(cells: list[Any]) -> pd.Series:
-    """Since 1970, with the time of day as a fraction."""
     dates = np.array([cell if isinstance(cell, date) else None for cell in cells], "datetime64[ms]")
-    return pd.Series((dates - np.datetime64("1970-01-01")) / np.timedelta64(1, "D"))
+    days = (dates - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
+    return as_dates(name, pd.Series(days), needs)
 
 
 def _is_filled(row: list[Any]) -> bool:
@@ -96,14 +93,9 @@ class Workbook:
     def read(self, columns: dict[str, int], needs: Needs) -> pd.DataFrame:
         rows = self._rows[: self.args.rows]
         cells = {name: [row[at] for row in rows] for name, at in columns.items()}
-        reader, dates = CellReader(self.args, needs), {}
-        for name, column in cells.items():
-            if any(isinstance(cell, date) for cell in column) and all(
-                _is_date_or_missing(cell, reader.missing) for cell in column
-            ):
-                dates[name] = as_dates(name, _days(column), needs)
-            elif name in needs.values:
-                _require_one_kind(name, column, reader.missing)
+        reader = CellReader(self.args, needs)
+        found = {name: _dates(name, it, reader.missing, needs) for name, it in cells.items()}
+        dates = {name: it for name, it in found.items() if it is not None}
         stored_as_numbers = {
             name
             for name, column in cells.items()
