@@ -472,6 +472,8 @@ def test_dates_in_a_workbook(run, tmp_path):
     counted, run = DATA.assign(day=DAYS)[1:], partial(run, None, name="data.xlsx")
     for formula in ("income ~ treat + day", "income ~ treat + C(day)"):
         assert run(formula=formula) == expected(counted, formula)
+    yearly = expected(counted, "income ~ treat + I(day > 365)")
+    assert run(formula="income ~ treat + day.dt.year") == yearly
     assert run("--subset", "day > '2020-1-20'") == expected(counted[counted.day > 19])
 
 

@@ -53,9 +53,11 @@ for (line in readLines("models")) {
   cat(nobs(fit), sprintf("%.15g", coef(summary(fit))["x", 1:2]), "\n")
 }
 """
-TERMS = ["sparse", "gaps", "word", "flag", "count"]
+TERMS = ["rank", "factor(rank)", "as.numeric(sparse)"]
+TERMS += ["sparse", "gaps", "word", "flag", "count"]
 TERMS += ["day", "as.numeric(day)", "factor(day)", "scaled", "named", "big", "coded", "ranged"]
 MODELS = [("y ~ x", "x > -9"), ("y ~ x + moment", "x > -9"), ("y ~ x", "day > '2020-01-20'")]
+MODELS += [("y ~ x + as.numeric(day)", "day > as.Date('2020-01-05')")]
 MODELS += [("y ~ x", "rank > 'lo' & id != 7"), *((f"y ~ x * {it}", "x > -9") for it in TERMS)]
 
 

@@ -13,7 +13,7 @@ from zamrobust.formula.terms import quoted_name
 
 _NOT_COLUMNS = {"T", "F", *PROVIDED, *dir(builtins)}
 _FACTORS = {"C", "factor", "as_factor", "relevel"}
-_CONVERSIONS = {"as_numeric", "to_numeric", "to_datetime", "groupby"}
+_CONVERSIONS = {"as_numeric", "to_numeric", "groupby"}
 _COMPARISONS = {"isin", "eq", "ne", "map", "replace"}
 
 
@@ -33,6 +33,8 @@ def _uses(node: ast.AST, needs: Needs) -> Iterator[tuple[ast.AST, set[str]]]:
             yield from ((operand, needs.texts) for operand in [left, *right])
         case ast.Attribute(column, "str"):
             yield column, needs.texts
+        case ast.Attribute(column, "dt") | ast.Call(ast.Attribute(_, "to_datetime"), [column, *_]):
+            yield column, needs.dates
         case ast.Call(ast.Name("_among"), [column, *rest]) if _has_text(rest):
             yield column, needs.texts
         case ast.Call(ast.Attribute(column, method), rest) if method in _COMPARISONS:
@@ -74,5 +76,5 @@ def needs_of(
         groups += found.effects
     needs.required += filter(None, [args.weights, *groups])
     needs.values.update(filter(None, [args.weights]))
-    needs.codes.update(filter(None, groups))
+    needs.codes.update(filter(None, groups), needs.dates)
     return needs

@@ -55,9 +55,7 @@ def _factor(name: str, column: _RObject) -> pd.Series:
     # addNA() makes the missing values a level like any other.
     levels = ["<NA>" if level is None else str(level) for level in column.attribute("levels")]
     codes = np.ma.filled(column.values(), 0) - 1
-    return pd.Series(
-        pd.Categorical.from_codes(codes, levels, is_ordered)
-    ).cat.remove_unused_categories()
+    return pd.Series(pd.Categorical.from_codes(codes, levels, is_ordered))
 
 
 def _plain(column: _RObject) -> pd.Series:
