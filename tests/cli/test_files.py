@@ -11,10 +11,12 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import statsmodels.formula.api as smf
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pyarrow import parquet
 
 from zamrobust.cli import main
 from zamrobust.cli.arguments import build_parser
@@ -519,3 +521,11 @@ def test_an_aligned_first_column_keeps_its_first_words(run):
     data = DATA.assign(g=["New York", "York", "Kent"] * 20).iloc[:, ::-1]
     formula = "income ~ treat + g"
     assert run(data.to_string(index=False), formula=formula) == expected(data, formula)
+
+
+def test_ordered_factors_in_parquet_that_r_wrote(run, tmp_path):
+    data = DATA.assign(region=pd.Categorical(DATA.region, ordered=True))
+    table = pa.Table.from_pandas(data).replace_schema_metadata({"r": "R's attributes"})
+    parquet.write_table(table, tmp_path / "data.parquet")
+    found = run(None, name="data.parquet", formula="income ~ treat * region")
+    assert found == expected(data, "income ~ treat * C(region, Poly)")
