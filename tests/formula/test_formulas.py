@@ -1,7 +1,10 @@
 """Formulas mean what their authors meant, and rows stay matched to their frame."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
+import patsy
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula
@@ -141,6 +144,46 @@ def test_comparisons_whose_missing_values_are_dealt_with(terms):
     pd.testing.assert_series_equal(
         zr.ols(formula, data).params, smf.ols(formula, data).fit().params
     )
+
+
+@pytest.mark.parametrize(
+    ("term", "meaning"),
+    [
+        ("np.abs(holed).gt(1)", lambda d: d.holed.abs() > 1),
+        ("holed.between(0, 1)", lambda d: d.holed.between(0, 1)),
+        ("np.greater(holed.fillna(holed), 0)", lambda d: d.holed > 0),
+        ("np.where(holed > 0, w, 0)", lambda d: d.w * (d.holed > 0)),
+        ("w.where(holed > 0, 0)", lambda d: d.w * (d.holed > 0)),
+        ("np.digitize(holed, [0])", lambda d: d.holed > 0),
+        ("holed.round().astype(bool)", lambda d: d.holed.round() != 0),
+        ("np.add(holed > 0, won)", lambda d: 1 * (d.holed > 0) + d.won),
+        ("I(long %% 2)", lambda d: d.g % 2),
+        ("I(long == 1152921504606846980)", lambda d: d.g == 4),
+    ],
+)
+def test_missing_values_spread_through_pythons_spellings(term, meaning):
+    data = survey().assign(long=lambda d: (d.g + 2**60).astype("Int64").mask(d.holed.isna()))
+    expected = smf.ols("y ~ x + t", data.dropna().assign(t=lambda d: 1.0 * meaning(d))).fit()
+    fit = zr.ols(f"y ~ x + {term}", data)
+    assert fit.nobs == expected.nobs and fit.params[
+        term + "[T.True]" * (term not in fit.params)
+    ] == pytest.approx(expected.params["t"])
+
+
+def test_lambdas_and_the_users_own_categories_predict_and_pickle():
+    def against_won(values):
+        return patsy.builtins.C(values, patsy.Treatment("won"))
+
+    data, demeaned = survey(), "x.groupby(g).transform(lambda x: x - np.mean(x))"
+    for formula in (f"y ~ {demeaned} + cr(c, df=3) - 1", "y ~ against_won(offer)"):
+        fit = zr.ols(formula, data)
+        by_hand = formula.replace(demeaned, "I(x - x.groupby(g).transform('mean'))")
+        expected = smf.ols(by_hand, data).fit()
+        np.testing.assert_allclose(fit.params, expected.params)
+        pd.testing.assert_series_equal(fit.predict(data), expected.fittedvalues)
+    fit = zr.ols(f"y ~ {demeaned} + cr(c, df=3) - 1", data)
+    again = pickle.loads(pickle.dumps(fit.results))
+    pd.testing.assert_series_equal(again.predict(data), fit.fittedvalues)
 
 
 def test_long_codes_with_missing_values_stay_apart():

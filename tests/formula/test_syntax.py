@@ -83,6 +83,8 @@ def test_python_keeps_its_meaning(term):
         ("gappy > 0 | on", "gappy > 0 or on"),
         ("is.na(gappy) || !h", lambda d: d.gappy.isna() | (d.h == 0)),
         ("on", "on"),
+        ("gappy not in [1]", lambda d: d.gappy.notna()),
+        ("!(gappy %in% c(1, 2))", lambda d: d.y.notna()),
     ],
 )
 def test_subsets(frame, subset, meaning):
@@ -220,6 +222,28 @@ def test_audits_take_rs_names():
     assert [fit.influence(word).param for word in words] == list(fit.params.index)
 
 
+@pytest.mark.parametrize("frame", [pd.DataFrame, on_dask, None])
+def test_rs_name_is_refused_for_another_quantity(frame):
+    def fit(terms):
+        formula = f"y ~ C(h) + {terms}"
+        return (
+            zr.ols(formula, frame(panel())) if frame else zr.wrap(smf.ols(formula, panel()).fit())
+        )
+
+    name = "on[T.True]:kind[b]"
+    assert fit("kind + on:kind").influence("onTRUE:kindb").param == name
+    cells = fit("on:kind")
+    assert cells.influence("kind[b]:on[T.True]").param == name
+    assert cells.influence("factor(h)1").param == "C(h)[T.1]"
+    for unlike, word in [
+        (cells, "onTRUE:kindb"),
+        (cells, "(Intercept)"),
+        (fit("x:c + x:kind"), "x:kindb"),
+    ]:
+        with pytest.raises(zr.InputError, match="R codes this formula's interaction otherwise"):
+            unlike.influence(word)
+
+
 def test_mentions_need_no_header():
     found = mentions("log(y) ~ first.treat + x.shift(1) + . | a^b", (), "`c d` > 1", ["e", "f:g"])
     assert found.codes[:3] == ("log(y)", "Q('first.treat')", "x.shift(1)")
@@ -251,6 +275,15 @@ def test_what_a_bar_means():
         ("y ~ x + T", None, "neither a column"),
         ("y ~ C(factor(year), sum)", None, "no contrast 'sum'"),
         ("y ~ C(year, 3)", None, "no contrast 3"),
+        ("y ~ x + z1-z3", None, "Stata's range z1-z3"),
+        ("y ~ x + z1 - z3", None, "Stata's range z1-z3"),
+        ("y ~ I(x / x[1])", None, "iloc"),
+        ("y ~ I(factor(kind) + 1)", None, "arithmetic on categories"),
+        ("y ~ I(factor(kind) > 'a')", None, "no order"),
+        ("y ~ ifelse(on, factor(kind), 'a')", None, "gives the codes"),
+        ("y ~ x", "year != 'early'", "compares numbers with text"),
+        ("y ~ x", "factor(kind) != 1", "compares text with numbers"),
+        ("y ~ x", "!is.na(id) & on", "subset uses 'id'"),
         ("y ~ x", "year = 2002", "=="),
         ("y ~ x", "yaer > 2002", "subset uses 'yaer'"),
         ("y ~ x", "year", "true or false"),

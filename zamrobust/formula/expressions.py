@@ -239,7 +239,7 @@ class Compiler:
             case ast.Slice(start, stop, step):
                 return applied(slice, *(it and self._node(it) for it in (start, stop, step)))
             case ast.Subscript(owner, index):
-                return applied(operator.getitem, self._node(owner), self._node(index))
+                return applied(operators.subscript, self._node(owner), self._node(index))
             case ast.Attribute():
                 owner, path = self._member(node)
                 return applied(Member(path, False), owner)
@@ -311,6 +311,8 @@ class Compiler:
             return self._pythons_test(node, call, args[0]) if function is np.isin else call
         function = _PATSYS.get(key, function)
         if function in TRANSFORMS.values():
+            if not args:
+                raise TypeError("its first argument must be a column, without a keyword")
             whole = self.table.whole
             options = {name: whole(it) for name, it in kwargs.items()}
             learnt = function(self.table.scan(args[0]), *map(whole, args[1:]), **options)

@@ -53,6 +53,15 @@ def _as_dates(value: Any) -> Any:
     return value
 
 
+def _is_long(value: Any) -> bool:
+    return isinstance(getattr(value, "dtype", None), pd.Int64Dtype)
+
+
+def _exact(value: Any) -> Any:
+    """As `numbers`, but long integers keep their digits, and their missing values become ones."""
+    return value.to_numpy(np.int64, na_value=1) if _is_long(value) else numbers(value)
+
+
 def arithmetic(op: Operator, left: Any, right: Any) -> Any:
     """Whole numbers stay exact while they fit in 64 bits, and then become floats."""
     left, right = aligned(left, right)
@@ -61,13 +70,16 @@ def arithmetic(op: Operator, left: Any, right: Any) -> Any:
         raise TypeError(f"it does arithmetic on {kinds[0]} and {kinds[1]}. Use as.numeric()")
     if not all(kind in NUMERIC for kind in kinds):
         return op(_as_dates(left), _as_dates(right))
-    a, b = numbers(left), numbers(right)
+    a, b = _exact(left), _exact(right)
     with np.errstate(all="ignore"):
         result = op(a.astype(float, copy=False), b.astype(float, copy=False))
         is_whole = a.dtype.kind == b.dtype.kind == "i" and op is not operator.truediv
         is_whole = is_whole and (op is not operator.pow or np.all(b >= 0))
         if is_whole and np.all(np.abs(result) < _LARGEST_INTEGER):
             result = op(a, b)
+    if _is_long(left) or _is_long(right):
+        result = pd.array(result)
+        result[_missing(left) | _missing(right)] = pd.NA
     return like(result, left, right)
 
 
@@ -158,12 +170,7 @@ def _holds(op: Operator, left: Any, right: Any) -> Any:
     if "categories" in kinds:
         return _compare_categories(op, left, right)
     if all(kind in NUMERIC for kind in kinds):
-        # Long integers keep their digits.
-        exact = (
-            it.to_numpy(np.int64, na_value=0) if str(getattr(it, "dtype", "")) == "Int64" else it
-            for it in (left, right)
-        )
-        return op(*map(numbers, exact))
+        return op(_exact(left), _exact(right))
     if kinds[0] != kinds[1] and (op in (operator.eq, operator.ne) or "dates" in kinds):
         if not np.ndim(right):
             return op(_as_dates(left), _as_dates(_converted(right, kinds[0])))
@@ -177,7 +184,7 @@ def _holds(op: Operator, left: Any, right: Any) -> Any:
 def compare(op: Operator, left: Any, right: Any) -> Any:
     left, right = aligned(left, right)
     missing = _missing(left) | _missing(right)
-    holds = missing if missing.all() else _holds(op, left, right)
+    holds: Any = missing if missing.all() else _holds(op, left, right)
     if isinstance(getattr(holds, "dtype", None), pd.BooleanDtype):
         holds = holds.fillna(False)
     return logical(np.asarray(holds, dtype=bool), missing, left, right)
@@ -240,13 +247,18 @@ def bits_or_logic(op: Operator, left: Any, right: Any) -> Any:
     """`&` and `|` are R's, except between numbers and one whole number, as in `flags & 4`."""
     if type(right) is not int or kind_of(left) != "numbers":
         return (and_ if op is operator.and_ else or_)(left, right)
-    values, missing = numbers(left), _missing(left)
+    values, missing = _exact(left), _missing(left)
     whole = np.where(missing, 0, values).astype(np.int64)
     if np.any((whole != values) & ~missing):
         raise TypeError("it tests the bits of numbers that are not whole")
-    return like(
-        np.where(missing, np.nan, op(whole, right)) if missing.any() else op(whole, right), left
-    )
+    bits = op(whole, right)
+    return like(np.where(missing, np.nan, bits) if missing.any() else bits, left)
+
+
+def subscript(values: Any, index: Any) -> Any:
+    if isinstance(values, pd.Series) and type(index) is int and index:
+        raise TypeError("R counts positions from 1, and pandas takes a label. Write .iloc[...]")
+    return values[index]
 
 
 def choose(test: Any, yes: Any, no: Any) -> Any:

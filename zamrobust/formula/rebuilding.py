@@ -63,7 +63,7 @@ class NamedColumns:
 
     def __init__(self, sample: Sample, spec: Any = None, offset: Any = None) -> None:
         self.sample, self._frame, self._offset = sample, sample.frame(), offset
-        self._spec = spec if isinstance(spec, patsy.DesignInfo) and spec.factor_infos else None
+        self._spec: Any = spec if isinstance(spec, patsy.DesignInfo) and spec.factor_infos else None
         infos = self._spec and self._spec.factor_infos
         self._learnt = {
             factor.name(): factor.value

@@ -69,6 +69,7 @@ class PartitionedHost(Host):
     def __init__(self, specification: Specification, table: BlockTable) -> None:
         self.specification, self.table = specification, table
         spec, pinned = specs_of(specification.plan.formula)[1], specification.pinned
+        self.weights_column = specification.options.weights
         self.names = marked_names(specification.coding.names, spec)
         options, width = specification.options, len(self.names)
         coders: list[Coder] = [partial(level_of, *pair) for pair in enumerate(pinned.values())]

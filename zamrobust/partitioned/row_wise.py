@@ -59,7 +59,7 @@ def require_row_wise(expression: Any, text: str = "a term") -> None:
         function, operands = expression.function, [*expression.args, *expression.kwargs.values()]
         if function in _LOOKUPS:
             # A number of bins would be spread over each partition's own range.
-            bins = (*expression.args[1:], expression.kwargs.get("bins"))[0]
+            bins: Any = (*expression.args[1:], expression.kwargs.get("bins"))[0]
             is_known = not columns_in(*operands[1:]) and (function is not pd.cut or np.ndim(bins))
             operands = operands[:1]
         else:

@@ -122,7 +122,7 @@ class Scorer:
 
     def leverage(self, rows: Rows) -> Floats:
         hats = hat_values(rows.data, self.projection, self.whole_rank)
-        return hats if rows.weights is None else np.where(rows.weights > 0, hats, 0) * rows.weights
+        return hats if rows.weights is None else hats * rows.weights
 
     def mixed_scores(self, mix: ScoreMix, rows: Rows) -> Floats:
         scores = self._scores(rows)
