@@ -86,5 +86,10 @@ def wrap_rlm(results: Any, data: Any) -> HuberHost:
         raise UnsupportedModelError(
             "RLM is supported only with its default scale, scale_est='mad'."
         )
+    if results.use_t:
+        raise UnsupportedModelError(
+            "RLM is supported only with normal critical values. With use_t=True, its intervals "
+            "use Student's t and its p-values do not. Set results.use_t = False."
+        )
     model = HuberModel(fitted.endog, fitted.exog, float(fitted.M.t), options["cov"].upper())
     return HuberHost(results, model, design)
