@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from support.sign_problems import iv_sign_bound, sign_bound
 
 import zamrobust as zr
 from zamrobust.bounds import Prover
 from zamrobust.bounds.budget import Budget
 from zamrobust.bounds.enumeration.screens import Screens
 from zamrobust.bounds.enumeration.sizes import Enumeration
-from zamrobust.bounds.find.sign.regression_sign import iv_sign_bound, sign_bound
 from zamrobust.bounds.prover import METHODS
 from zamrobust.errors import DegenerateFitError, InputError, NotConvergedError, NotEstimableError
 from zamrobust.models.base import NO_ROWS, Estimand

@@ -5,6 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from support.brute_force import kept_masks, one_hot
 
+from zamrobust.bounds.budget import Budget
+from zamrobust.bounds.check.sign.regression import WeightedRegression, split_contrast
+from zamrobust.bounds.find.sign.method import sign_count
+from zamrobust.bounds.find.sign.workspace import Workspace
+
 KINDS = "plain leverage ties dummies collinear factor two_way contrast iv groups".split()  # noqa: SIM905
 DEEPEST = 4
 
@@ -132,3 +137,17 @@ def draw_crossed(seed):
     options = {"weights": weights, "factors": factors, "groups": None}
     minimum = least_flipping(estimates, sizes, null)
     return Problem(design, np.eye(design.shape[1])[0], y, None, null, options, minimum)
+
+
+def sign_bound(design, outcome, contrast, *, null=0.0, limit, thorough=True, **options):
+    """The bound for a contrast of a raw design. The options are weights, factors and groups."""
+    columns = split_contrast(np.asarray(design, dtype=float), np.asarray(contrast, dtype=float))
+    workspace = Workspace(WeightedRegression(outcome, *columns, **options))
+    return 1 + sign_count(workspace, null, limit - 1, Budget(thorough))
+
+
+def iv_sign_bound(exog, endog, instruments, outcome, *, null=0.0, limit, thorough=True, **options):
+    """The same in 2SLS. `exog` gives the other regressors column by column."""
+    instruments = list(np.reshape(instruments, (len(endog), -1)).T)
+    regression = WeightedRegression(outcome, endog, list(exog), instruments=instruments, **options)
+    return 1 + sign_count(Workspace(regression), null, limit - 1, Budget(thorough))

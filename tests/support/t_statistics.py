@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from zamrobust.bounds.check.sign.regression import WeightedRegression
+from zamrobust.bounds.find.sign.workspace import Workspace
 from zamrobust.bounds.significance.inequality import Inequality
 from zamrobust.bounds.significance.statistic import TStatistic
 
@@ -78,11 +79,10 @@ class Example:
             factors=self.factors,
             groups=self.groups,
         )
-        controls = sample.controls(ample)
         return TStatistic(
-            sample.reduced_form(controls, self.null, 1),
-            sample.first_stage(controls, 1) if sample.is_iv else None,
-            sample.groups,
+            Workspace(sample),
+            self.null,
+            ample,
             None if self.clusters is None else self.clusters[sample.rows],
         )
 

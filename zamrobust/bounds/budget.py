@@ -32,7 +32,7 @@ ANCHORED_FINE_ROUNDS = Allowance(0, 250)
 # Expansions, when the heaviest units are settled one by one.
 BRANCHES = Allowance(0, 1500)
 # Multiplications for the fourth moments of the controls.
-CROWDING = Allowance(3e8, 3e10)
+CROWDING = Allowance(0, 3e10)
 # Multiplications in the bound for two crossed factors, most of them for the spectral gap.
 CROSSED = Allowance(1.5e9, 7e10)
 # Rounds of the bounds for convex losses, each a few passes over the rows. By default a round on

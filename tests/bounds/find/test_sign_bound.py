@@ -7,12 +7,11 @@ import weakref
 import numpy as np
 import pandas as pd
 import pytest
+from support.sign_problems import iv_sign_bound, sign_bound
 
 import zamrobust as zr
 from zamrobust.bounds.check.sign.controls import Controls
-from zamrobust.bounds.check.sign.regression import WeightedRegression
-from zamrobust.bounds.find.sign.regression_sign import iv_sign_bound, sign_bound
-from zamrobust.bounds.find.sign.schedule import coarse_count
+from zamrobust.bounds.find.sign import schedule
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -150,7 +149,7 @@ def test_many_levels_take_memory_linear_in_the_rows():
     assert peak < 100 * 8 * n
 
 
-def test_a_long_sample_gets_a_spectral_bound_without_a_copy_of_the_design():
+def test_a_long_sample_gets_a_spectral_bound_without_a_copy_of_the_design(monkeypatch):
     rng = np.random.default_rng(4)
     design = rng.normal(size=(60_000, 60))
     outcome = 0.06 * design[:, 0] + rng.normal(size=60_000)
@@ -159,8 +158,9 @@ def test_a_long_sample_gets_a_spectral_bound_without_a_copy_of_the_design():
     bound = sign_bound(design, outcome, first(design), limit=found, thorough=False)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    sample = WeightedRegression(outcome, design[:, 0], list(design.T[1:]))
-    assert 1.2 * coarse_count(sample.reduced_form(sample.controls(False), 0, found)) < bound < found
+    monkeypatch.setattr(schedule, "_LONG", np.inf)
+    coarse = sign_bound(design, outcome, first(design), limit=found, thorough=False)
+    assert 1.2 * coarse < bound < found
     assert peak < design.nbytes
 
 

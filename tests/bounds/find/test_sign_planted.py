@@ -5,9 +5,7 @@ import os
 import numpy as np
 import pytest
 from support.brute_force import one_hot
-from support.sign_problems import refit_all
-
-from zamrobust.bounds.find.sign.regression_sign import iv_sign_bound, sign_bound
+from support.sign_problems import iv_sign_bound, refit_all, sign_bound
 
 SHAPES = ("rows", "hidden dummy", "many controls", "panel", "groups", "instruments", "crossed")
 SEEDS = range(20 if os.environ.get("ZAMROBUST_FULL_SWEEP") else 1)

@@ -8,18 +8,20 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from support.sign_problems import DEEPEST, KINDS, draw, draw_crossed
+from support.sign_problems import DEEPEST, KINDS, draw, draw_crossed, iv_sign_bound, sign_bound
 
 from zamrobust.bounds.budget import Budget, Work
-from zamrobust.bounds.check.sign.coarse import CoarseProof
-from zamrobust.bounds.check.sign.controls import UnprovableError
-from zamrobust.bounds.check.sign.crossed import CrossedProof, crossed_factors
-from zamrobust.bounds.check.sign.regression import WeightedRegression, split_contrast
-from zamrobust.bounds.find.sign.fine import FineProof
-from zamrobust.bounds.find.sign.regression_sign import iv_sign_bound, sign_bound
-from zamrobust.bounds.find.sign.schedule import largest_count
-from zamrobust.bounds.find.sign.slicing import SlicedProof
-from zamrobust.bounds.find.sign.whitening import Metric
+from zamrobust.bounds.check.kernel.proved import UnprovableError
+from zamrobust.bounds.check.sign.crossed import CrossedDesign
+from zamrobust.bounds.check.sign.regression import PairClaim, WeightedRegression, split_contrast
+from zamrobust.bounds.check.sign.rows import RowBounds
+from zamrobust.bounds.find.best_bound import BestBound
+from zamrobust.bounds.find.sign.cell_choice import cells_for
+from zamrobust.bounds.find.sign.climb import natural_balance
+from zamrobust.bounds.find.sign.fine import FineSearch
+from zamrobust.bounds.find.sign.method import prove_crossed
+from zamrobust.bounds.find.sign.slicing import sliced_proof
+from zamrobust.bounds.find.sign.workspace import Workspace
 
 FULL = bool(os.environ.get("ZAMROBUST_FULL_SWEEP"))
 LEAST_SQUARES = [kind for kind in KINDS if kind not in ("iv", "groups")]
@@ -40,19 +42,24 @@ def sample_of(problem):
 
 def fine_bound(problem, seed, *, crowded=False, sliced=False, spectral=False):
     """One sweep by itself, with a choice of cells and balance that no tuning has vetted."""
-    sample = sample_of(problem)
-    most = min(problem.minimum, DEEPEST)
+    workspace, most = Workspace(sample_of(problem)), min(problem.minimum, DEEPEST)
     with suppress(UnprovableError):
-        covariance = sample.reduced_form(sample.controls(seed % 2 == 0), problem.null, most)
-        covariance.most = most  # so that the first-order cap does not hide an error
-        geometry = covariance.geometry(covariance.cells(most * (seed % 3), 0, sample.groups))
-        relaxation = geometry.relax(geometry.natural_balance(sample.groups) ** (seed % 4 / 3))
+        covariance = workspace.covariance(problem.null, seed % 2 == 0)
+        geometry = workspace.geometry(covariance, cells_for(covariance, most * (seed % 3), 0))
+        balance = natural_balance(covariance, geometry, most) ** (seed % 4 / 3)
+        relaxation = covariance.relax(geometry, balance)
         if spectral:
-            return 1 + largest_count(CoarseProof(relaxation, Metric(geometry, most)).holds, 0, most)
-        fine = FineProof(Work(30 if sliced else 20, lambda: None), sample.groups)
+            kept = workspace.kept_squares(geometry, most)
+            rays = RowBounds(relaxation, kept, most, spectral=True).rays
+            return 1 + max((count for count in range(most + 1) if rays.check(count)), default=0)
+        fine = FineSearch(workspace, Work(30 if sliced else 20, lambda: None))
         if sliced and geometry.basis.shape[1]:
-            return 1 + SlicedProof(relaxation, fine, most).count(0, most)
-        return 1 + fine.sweep(relaxation, most, most, crowded).run(0.01)
+            proved = sliced_proof(relaxation, fine, most, 0, most)
+        else:
+            sweep = fine.sweep(relaxation, most, most, crowded)
+            count, proved = sweep.run(0.01), sweep.proof()
+            assert not count or proved.count == count
+        return 1 + (proved.count if proved else 0)
     return 1
 
 
@@ -110,11 +117,10 @@ def test_several_instruments(instruments, grouped):
 
 def test_crossed_factors():
     def bound(problem, seed):
-        sample = sample_of(problem)
+        pair = PairClaim(sample_of(problem), problem.null)
+        best = BestBound(pair, min(problem.minimum, 2))
         with suppress(UnprovableError):
-            if len(factors := crossed_factors(sample)) > 1:
-                proof = CrossedProof(sample, factors, Budget())
-                return 1 + proof.count(*sample.pair(problem.null), min(problem.minimum, 2))
-        return 1
+            prove_crossed(CrossedDesign(pair.regression), pair, best, Budget())
+        return 1 + best.count
 
     assert sweep([""], 40, bound, lambda _, seed: draw_crossed(seed)) > 0

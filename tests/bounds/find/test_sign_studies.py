@@ -5,8 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from support.recipes import MICROCREDIT, case, reference
-
-from zamrobust.bounds.find.sign.regression_sign import sign_bound
+from support.sign_problems import sign_bound
 
 CASH = [
     f"{variant}/{group}/{period}"

@@ -7,14 +7,14 @@ parabolas answer a distribution of δ, and the distribution answers the parabola
 import numpy as np
 
 from zamrobust.arrays import Floats
-from zamrobust.bounds.check.sign.intercepts import top_sums
-from zamrobust.bounds.check.sign.shells import Quadratic
+from zamrobust.bounds.check.kernel.eigenvalues import largest_by_part
+from zamrobust.bounds.check.kernel.knapsack import top_sums
+from zamrobust.bounds.check.kernel.sphere import Quadratic, peak
 from zamrobust.bounds.convex.deletions import Deletions
 from zamrobust.bounds.convex.frame import ShiftFrame
 from zamrobust.bounds.convex.states import States, widened
 from zamrobust.bounds.convex.terms import STATES, Parabola, RowTerms, in_blocks, precision
-from zamrobust.bounds.find.sign.parabolas import fit_parabolas, peak
-from zamrobust.bounds.find.sign.whitening import quadratic_forms
+from zamrobust.bounds.find.worst_shifts import WorstShifts, fit_parabolas, quadratic_forms
 from zamrobust.models.qr import row_squares, weighted_gram
 
 _DAMPING = 0.5
@@ -65,7 +65,7 @@ class PositiveSum:
             pulls = deletions.sums(central.slope[:, None] * frame.rows)
             lengths = np.sqrt(row_squares(pulls))
             bent = frame.rows * np.sqrt(np.nan_to_num(central.curvature).clip(0))[:, None]
-            bends = radius**2 * deletions.groups.spectral_squares(bent)[1:]
+            bends = radius**2 * largest_by_part(deletions.groups, bent)[1:]
             self._axes = pulls / np.where(lengths > 0, lengths, 1)[:, None]
             self._reach = np.full(len(lengths), radius)
             self._gain = Parabola(deletions.sums(central.constant) + bends, lengths, 0 * lengths)
@@ -108,7 +108,7 @@ class PositiveSum:
                 slope, curvature = 0 * slope, 0 * slope
                 plain, values = self._certificate(worth, slope, curvature)
                 best = max(
-                    best, self._affordable(-plain.maximise(0)[0], values, states, worth.max() / 2)
+                    best, self._affordable(-plain.maximum(), values, states, worth.max() / 2)
                 )
                 guess = max(1.3 * best, 0.2 * guess, 1)
                 toll = max(toll, self._first_toll(worth, guess))
@@ -121,7 +121,7 @@ class PositiveSum:
                 for old, new in zip((slope, curvature), shapes, strict=True)
             )
             excess, values = self._certificate(worth, slope, curvature)
-            highest = excess.maximise(0)[0]
+            highest = excess.maximum()
             count = self._affordable(-highest, values, states, toll)
             if count >= best:
                 best, self._excess = count, excess
@@ -132,8 +132,9 @@ class PositiveSum:
             ):
                 break
             guess = min(max(best, 0.7 * guess, 1), deletions.most + 1, len(worth))
-            gap = highest - excess.expectation(centre, spread)
-            _, towards, scatter = excess.maximise(gap / len(centre))
+            gap = highest - WorstShifts(centre, spread).expectation(excess)
+            worst = WorstShifts.of(excess, gap / len(centre))
+            towards, scatter = worst.centre, worst.spread
             move = towards - centre
             centre = centre + _DAMPING * move
             spread = _DAMPING * scatter + (1 - _DAMPING) * (

@@ -9,8 +9,8 @@ import numpy as np
 
 from zamrobust.arrays import Floats, Ints
 from zamrobust.bounds.budget import Work
-from zamrobust.bounds.check.sign.cells import Cells, units_of
-from zamrobust.bounds.check.sign.intercepts import top_sums
+from zamrobust.bounds.check.kernel.knapsack import top_sums
+from zamrobust.bounds.check.sign.cells import Cells
 from zamrobust.bounds.convex.frame import ShiftFrame
 
 # Up to the first number of rows, a proof takes too little time to notice.
@@ -56,7 +56,7 @@ class Deletions:
     @cached_property
     def groups(self) -> Cells | None:
         single = np.array_equal(self.codes, np.arange(len(self.codes)))
-        return None if single else units_of(self.codes)
+        return None if single else Cells(self.codes + 1, np.ones(len(self.codes)))
 
     @property
     def pass_cost(self) -> float:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from zamrobust.arrays import Floats
-from zamrobust.bounds.check.sign.controls import UnprovableError
-from zamrobust.bounds.check.sign.intercepts import top_sums
+from zamrobust.bounds.check.kernel.knapsack import top_sums
+from zamrobust.bounds.check.kernel.proved import UnprovableError
 from zamrobust.bounds.convex.anchor import index_blur
 from zamrobust.bounds.convex.deletions import Deletions, unit_lengths
 from zamrobust.bounds.convex.errors import NearbyFits

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from zamrobust.arrays import Floats, Ints
-from zamrobust.bounds.check.sign.intercepts import top_sums
+from zamrobust.bounds.check.kernel.eigenvalues import largest_by_part
+from zamrobust.bounds.check.kernel.knapsack import top_sums
 from zamrobust.bounds.convex.deletions import Deletions
 from zamrobust.bounds.convex.frame import ShiftFrame
 from zamrobust.bounds.convex.information import widest
@@ -89,7 +90,7 @@ class Duals:
             for knot in self._knots
         )
         pulls = np.sqrt(np.max([row_squares(each) for each in sums], axis=0))
-        bends = deletions.groups.spectral_squares(self.frame.rows * np.sqrt(self._weights)[:, None])
+        bends = largest_by_part(deletions.groups, self.frame.rows * np.sqrt(self._weights)[:, None])
         highs = self.frame.reach(1 + precision(frame.rows.size))
         bends = bends[1:] + deletions.sums(self._weights * (highs**2 - self.frame.lengths**2))
         bends = np.minimum(stretch * radius * bends, deletions.sums(moves * lengths))

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from zamrobust.arrays import Bools, Floats, Ints
-from zamrobust.bounds.check.sign.controls import UnprovableError
+from zamrobust.bounds.check.kernel.proved import UnprovableError
 from zamrobust.bounds.convex.deletions import Deletions
 from zamrobust.bounds.convex.families import ceilings, rates
 from zamrobust.bounds.convex.frame import Rounded, ShiftFrame

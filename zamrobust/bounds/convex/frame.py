@@ -9,10 +9,12 @@ import numpy as np
 
 from zamrobust.arrays import Floats, Ints
 from zamrobust.bounds.budget import MOST_STORED
+from zamrobust.bounds.check.kernel.proved import UnprovableError
 from zamrobust.bounds.check.sign.cells import Cells
-from zamrobust.bounds.check.sign.controls import Controls, UnprovableError
+from zamrobust.bounds.check.sign.controls import Controls
 from zamrobust.bounds.check.sign.regression import split_contrast
 from zamrobust.bounds.convex.terms import STATES
+from zamrobust.bounds.find.sign.cell_choice import refine
 from zamrobust.bounds.find.sign.whitening import robust_axes
 from zamrobust.models.qr import row_squares, weighted_gram
 
@@ -117,7 +119,7 @@ class SplitDesign:
         self.weights = np.maximum(weights, _LIGHTEST * weights.mean())
         self._roots = roots = np.sqrt(self.weights)
         subtracted = np.abs(shares) * np.linalg.norm(regressor * roots)
-        self.controls = Controls(others, subtracted, roots, (), ample=False, source=regressor)
+        self.controls = Controls(others, subtracted, roots, (), source=regressor)
         self._regressor = regressor
         self.plain, self.whole, self.regressor = self._partial_out(self.controls.cells)
         self.length = float(np.linalg.norm(self.regressor.values * roots))
@@ -149,10 +151,8 @@ class SplitDesign:
 
     def cells(self, dummies: Sequence[Ints], outliers: Ints, spare: float) -> Ints:
         """Codes of cells for these dummies and rows, with at most `spare` new intercepts."""
-        none = self.controls.cells.codes
         largest = max([spare, *(len(rows) for rows in dummies)])
-        refine = self.controls.dummies.refine
-        return refine(none, outliers, largest=largest, spare=spare, among=dummies)
+        return refine(self.controls, outliers, largest=largest, spare=spare, among=dummies)
 
     def frames(self, codes: Ints) -> tuple[ShiftFrame, ShiftFrame] | None:
         """Frames for the controls and for all columns, if they can be had with these cells."""
@@ -164,7 +164,7 @@ class SplitDesign:
         if self._last is None or not np.array_equal(codes, self._last[0]):
             self._last = None
             try:
-                self._last = codes, self._partial_out(Cells.of(codes, self._roots))[:2]
+                self._last = codes, self._partial_out(Cells(codes, self._roots))[:2]
             except UnprovableError:
                 return None
         return self._last[1]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zamrobust.arrays import Bools, Floats, largest, row_blocks
-from zamrobust.bounds.check.sign.controls import UnprovableError
+from zamrobust.bounds.check.kernel.proved import UnprovableError
 from zamrobust.bounds.convex.deletions import Deletions
 from zamrobust.bounds.convex.frame import Rounded, ShiftFrame
 from zamrobust.bounds.convex.terms import precision

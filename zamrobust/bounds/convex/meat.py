@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from zamrobust.arrays import Floats, Ints, ratio
-from zamrobust.bounds.check.sign.cells import units_of
-from zamrobust.bounds.check.sign.intercepts import allocate, top_sums
+from zamrobust.bounds.check.kernel.knapsack import table_totals, top_sums
 from zamrobust.bounds.convex.deletions import Deletions, totals_by
 from zamrobust.bounds.convex.frame import ShiftFrame
 from zamrobust.bounds.convex.goals import Range
 from zamrobust.bounds.convex.information import top_eigenvalue, widest
+from zamrobust.models.partition import Partition
 
 
 class Meat:
@@ -65,17 +65,17 @@ class Meat:
 
     def _without_pieces(self, owners: Ints, scores: Floats, doubt: Floats, most: int) -> Range:
         """Up to `most` pieces go, each of which is part of one cluster."""
-        cells = units_of(owners)
+        cells = Partition(len(owners), owners)
         sides = np.where(self._totals[owners] < 0, -1, 1)
         layout = [
             cells.lines(values, 0) for values in (doubt + sides * scores, doubt - sides * scores)
         ]
         highs, lows = [], []
-        for members, inward, outward in zip(cells.members, *layout, strict=True):
+        for (_, members), inward, outward in zip(cells.stacks, *layout, strict=True):
             size = np.abs(self._totals[owners[members[:, :1]]])
             fall, rise = (top_sums(line.clip(0), most) for line in (inward, outward))
             highs.append(np.maximum(size + rise, fall - size) ** 2)
             lows.append(-((size - fall).clip(0) ** 2))
         slip = self._moved + self._rest
-        low = np.sqrt(max(-allocate(lows, most), 0))
-        return Range(low - slip, np.sqrt(allocate(highs, most)) + slip)
+        low = np.sqrt(max(-table_totals(lows, most)[-1], 0))
+        return Range(low - slip, np.sqrt(table_totals(highs, most)[-1]) + slip)

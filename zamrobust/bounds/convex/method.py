@@ -9,8 +9,8 @@ import numpy as np
 
 from zamrobust.arrays import Bools, Ints
 from zamrobust.bounds.budget import HUBER_ROUNDS, LIKELIHOOD_ROUNDS, Allowance, Budget
-from zamrobust.bounds.check.sign.controls import UnprovableError
-from zamrobust.bounds.check.sign.intercepts import top_sums
+from zamrobust.bounds.check.kernel.knapsack import top_sums
+from zamrobust.bounds.check.kernel.proved import UnprovableError
 from zamrobust.bounds.convex.deletions import QUICK, THOROUGH, Deletions
 from zamrobust.bounds.convex.direct_huber import DirectHuberProblem
 from zamrobust.bounds.convex.direct_likelihood import DirectLikelihoodProblem

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zamrobust.arrays import Bools, Floats
-from zamrobust.bounds.check.sign.controls import UnprovableError
+from zamrobust.bounds.check.kernel.proved import UnprovableError
 from zamrobust.bounds.convex.deletions import Deletions
 from zamrobust.bounds.convex.duals import Duals
 from zamrobust.bounds.convex.frame import Rounded, ShiftFrame, SplitDesign

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zamrobust.arrays import Floats, Ints, largest
-from zamrobust.bounds.check.sign.intercepts import top_sums
+from zamrobust.bounds.check.kernel.knapsack import top_sums
 from zamrobust.bounds.convex.deletions import Deletions
 from zamrobust.bounds.convex.frame import ShiftFrame, SplitDesign
 
@@ -89,9 +89,7 @@ def geometries(
     tried: list[Ints] = []
     for share, highest in _RULES:
         chosen = [
-            each
-            for each in design.controls.dummies.sets
-            if share and is_fragile(each, share * count)
+            each for each in design.controls.dummies if share and is_fragile(each, share * count)
         ]
         free = leverage.copy()
         for members in chosen:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zamrobust.arrays import Floats, ratio
-from zamrobust.bounds.check.sign.intercepts import top_sums
+from zamrobust.bounds.check.kernel.knapsack import top_sums
 from zamrobust.bounds.convex.deletions import Deletions, unit_lengths
 from zamrobust.bounds.convex.frame import Rounded, ShiftFrame
 from zamrobust.bounds.convex.goals import Range

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from zamrobust.arrays import Floats, Ints
+from zamrobust.bounds.check.kernel.sphere import peak
 from zamrobust.bounds.convex.frame import ShiftFrame
 from zamrobust.bounds.convex.terms import (
     INTERVALS,
@@ -14,7 +15,6 @@ from zamrobust.bounds.convex.terms import (
     RowTerms,
     precision,
 )
-from zamrobust.bounds.find.sign.parabolas import peak
 from zamrobust.models.qr import row_squares
 
 # The first interval ends at this share of the shift at which a cell's curvature is worth a toll.

@@ -44,6 +44,8 @@ class BestBound:
 
     def __init__(self, claim: object, most: int, known: int = 0) -> None:
         self.claim, self.most, self._count = claim, most, known
+        self.proved: Proved | None = None
+        """The checker's answer that last raised the count."""
 
     @property
     def count(self) -> int:
@@ -59,7 +61,8 @@ class BestBound:
         if proved is not None:
             if proved.claim is not self.claim:
                 raise AssertionError("A finder offered the proof of another claim.")
-            self._count = max(self._count, min(proved.count, self.most))
+            if min(proved.count, self.most) > self._count:
+                self._count, self.proved = min(proved.count, self.most), proved
 
     def raise_by(
         self,

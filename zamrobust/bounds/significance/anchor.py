@@ -7,8 +7,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from zamrobust.arrays import NO_ROWS, Bools, Floats, largest, row_blocks
+from zamrobust.bounds.check.kernel.proved import UnprovableError
 from zamrobust.bounds.check.sign.cells import Cells
-from zamrobust.bounds.check.sign.controls import UnprovableError
 from zamrobust.bounds.significance.parts import Parts
 from zamrobust.bounds.significance.settled import NOTHING_SETTLED, Settled
 from zamrobust.bounds.significance.statistic import CellKinds

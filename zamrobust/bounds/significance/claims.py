@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from zamrobust.arrays import Bools, Floats
-from zamrobust.bounds.find.sign.fine import FineProof
+from zamrobust.bounds.find.sign.fine import FineSearch
 from zamrobust.bounds.significance.confinement import relaxation
 from zamrobust.bounds.significance.distance import KeptSum
 from zamrobust.bounds.significance.shifts import RefitShifts, Shift
@@ -84,7 +84,7 @@ class Claim:
         best = int(slacks.argmax())
         return float(slacks[best]), float(kept.rates[best, 0]), float(margins[best])
 
-    def holds_finely(self, doubtful: Bools, fine: FineProof) -> bool:
+    def holds_finely(self, doubtful: Bools, fine: FineSearch) -> bool:
         """Whether the fine regression bound proves the claim at the doubtful distances."""
         slack, rate, margin = self.line(doubtful)
         if not slack > 0:
@@ -92,4 +92,4 @@ class Claim:
         distance, kinds = self._expansion.distance, self._expansion.kinds
         plus, minus = self._halves()
         claim = relaxation(kinds, distance, plus, minus**2 - self._extra, rate, margin)
-        return fine.holds(claim, distance.count)
+        return fine.prove(claim, distance.count) is not None

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from zamrobust.arrays import Floats
-from zamrobust.bounds.check.sign.controls import UnprovableError
+from zamrobust.bounds.check.kernel.proved import UnprovableError
 from zamrobust.bounds.significance.anchor import Anchor
 from zamrobust.bounds.significance.claims import Claim
 from zamrobust.bounds.significance.shifts import RefitShifts

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from zamrobust.arrays import Floats, Ints
+from zamrobust.arrays import Floats
 from zamrobust.bounds.budget import Work
 from zamrobust.bounds.check.sign.covariance import Relaxation
-from zamrobust.bounds.find.sign.fine import FineProof
+from zamrobust.bounds.find.sign.fine import FineSearch
+from zamrobust.bounds.find.sign.workspace import Workspace
 from zamrobust.bounds.significance.distance import Distance
 from zamrobust.bounds.significance.statistic import CellKinds
 
@@ -27,7 +28,7 @@ def relaxation(
     costs = costs - rate * steps
     margin += rate * (distance.of_nothing + steps.sum())
     margin += kinds.rounding * (plus @ plus + np.abs(costs).sum())
-    return Relaxation(kinds.geometry, plus, costs, margin, distance.count)
+    return Relaxation(kinds.geometry, plus, costs, margin)
 
 
 class Confinement:
@@ -37,11 +38,11 @@ class Confinement:
         self._kinds, self._distance, self._rounds = kinds, distance, rounds
         # A line that nearly holds could use up every round, so each trial gets only a few.
         self._trial = Work(0, rounds.tick)
-        self._fine = FineProof(self._trial, distance.units.groups)
+        self._fine = FineSearch(kinds.statistic.workspace, self._trial)
 
     @staticmethod
-    def affordable(groups: Ints | None, rows: int, width: int) -> bool:
-        return FineProof(Work(_ROUNDS_A_TRIAL, lambda: None), groups).affords(rows, width)
+    def affordable(workspace: Workspace, rows: int, width: int) -> bool:
+        return FineSearch(workspace, Work(_ROUNDS_A_TRIAL, lambda: None)).affords(rows, width)
 
     def __call__(self, vector: Floats, length: Floats) -> Floats:
         squares, grid = length**2, self._distance.grid
@@ -60,6 +61,6 @@ class Confinement:
         """Whether the projection's square stays below start + rate·T."""
         claim = relaxation(self._kinds, self._distance, vector, vector**2, -rate, -start)
         self._trial.left = _ROUNDS_A_TRIAL
-        held = self._fine.holds(claim, self._distance.count)
+        held = self._fine.prove(claim, self._distance.count) is not None
         self._rounds.spend(_ROUNDS_A_TRIAL - self._trial.left)
         return held

@@ -8,9 +8,10 @@ import math
 import numpy as np
 
 from zamrobust.bounds.budget import FINE_ROUNDS, Budget, Work
-from zamrobust.bounds.check.sign.controls import UnprovableError
+from zamrobust.bounds.check.kernel.proved import UnprovableError
 from zamrobust.bounds.check.sign.covariance import PartialCovariance
-from zamrobust.bounds.find.sign.schedule import best_count
+from zamrobust.bounds.find.best_bound import BestBound
+from zamrobust.bounds.find.sign.schedule import prove_covariance
 from zamrobust.bounds.significance.statistic import TStatistic
 
 _LIKELY_SHARE = 0.8
@@ -28,9 +29,11 @@ def correlation_count(
         forms = [(threshold * ratio, 0.0), (0.0, threshold / ratio)]
     for form in forms:
         if proved < most:
-            covariance = _as_covariance(statistic, side, *form, most)
+            covariance = _as_covariance(statistic, side, *form)
             work = Work(budget.of(FINE_ROUNDS) / len(forms), budget.tick)
-            most = best_count(covariance, budget, statistic.units.groups, proved, work)
+            best = BestBound(covariance, most, proved)
+            prove_covariance(statistic.workspace, covariance, best, budget, work)
+            most = best.count
     return max(proved, most)
 
 
@@ -43,7 +46,7 @@ def _likely_ratio(statistic: TStatistic, side: float, count: int) -> float:
 
 
 def _as_covariance(
-    statistic: TStatistic, side: float, of_a: float, of_r: float, most: int
+    statistic: TStatistic, side: float, of_a: float, of_r: float
 ) -> PartialCovariance:
     """side·F + of_a·‖a‖² + of_r·‖r‖², as a positive multiple of one partial covariance."""
     plain = statistic.reduced_form
@@ -53,6 +56,4 @@ def _as_covariance(
     # The proofs are for positive covariances, and would take a negative one for its opposite.
     if not side * (statistic.instrument @ statistic.outcome) + of_a + of_r > 2 * error * scale:
         raise UnprovableError
-    covariance = plain.mixed(mixture, most)
-    covariance.reserve = error / float(covariance.lengths.prod())
-    return covariance
+    return plain.mixed(mixture, error)

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from zamrobust.arrays import Bools, Floats, Ints, largest, ratio
-from zamrobust.bounds.check.sign.intercepts import top_sums
+from zamrobust.bounds.check.kernel.knapsack import top_sums
 from zamrobust.bounds.significance.frame import spectral_root
 from zamrobust.bounds.significance.knapsack import Knapsack
 from zamrobust.bounds.significance.parts import Parts

@@ -5,8 +5,8 @@ from copy import copy
 import numpy as np
 
 from zamrobust.arrays import Floats, ratio
-from zamrobust.bounds.check.sign.controls import UnprovableError
-from zamrobust.bounds.check.sign.intercepts import top_sums
+from zamrobust.bounds.check.kernel.knapsack import top_sums
+from zamrobust.bounds.check.kernel.proved import UnprovableError
 from zamrobust.bounds.check.sign.span import Span
 from zamrobust.bounds.significance.parts import Parts
 from zamrobust.bounds.significance.settled import NOTHING_SETTLED, Settled

@@ -3,7 +3,7 @@
 import numpy as np
 
 from zamrobust.arrays import Floats
-from zamrobust.bounds.check.sign.controls import UnprovableError
+from zamrobust.bounds.check.kernel.proved import UnprovableError
 from zamrobust.bounds.significance.means import CellTables
 from zamrobust.bounds.significance.shifts import RefitShifts, Shift
 

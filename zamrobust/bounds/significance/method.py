@@ -8,6 +8,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from zamrobust.bounds.check.sign.regression import WeightedRegression
+from zamrobust.bounds.find.sign.workspace import Workspace
 from zamrobust.bounds.proof import Proof, ProofMethod
 from zamrobust.bounds.significance.branching import branched_count
 from zamrobust.bounds.significance.inequality import Inequality
@@ -66,15 +67,9 @@ class RegressionSignificance(ProofMethod[IntervalTarget]):
     def _statistic(self, estimand: LinearEstimand, null: float, ample: bool) -> TStatistic:
         """Made once for all the targets. If `ample`, more absorbed effects may become columns."""
         if (null, ample) not in self._statistics:
-            units, clusters = self.units.grouping, estimand.model.covariance.clusters
-            sample = WeightedRegression.of(estimand, None if units is None else units.codes)
-            controls = sample.controls(ample)
-            self._statistics[null, ample] = TStatistic(
-                sample.reduced_form(controls, null, 1),
-                sample.first_stage(controls, 1) if sample.is_iv else None,
-                sample.groups,
-                clusters[0].codes[sample.rows] if clusters else None,
-            )
+            workspace, clusters = self.shared(Workspace.of), estimand.model.covariance.clusters
+            codes = clusters[0].codes[workspace.regression.rows] if clusters else None
+            self._statistics[null, ample] = TStatistic(workspace, null, ample, codes)
         return self._statistics[null, ample]
 
     def _multiplier(

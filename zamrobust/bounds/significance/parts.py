@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from zamrobust.arrays import Bools, Floats, Ints
+from zamrobust.bounds.check.kernel.eigenvalues import largest_by_part
 from zamrobust.bounds.check.sign.cells import Cells
 from zamrobust.models.qr import row_squares
 
@@ -45,7 +46,7 @@ class Parts:
 
     @cached_property
     def _cells(self) -> Cells:
-        return Cells.of(self.codes + 1, np.ones(self.items))
+        return Cells(self.codes + 1, np.ones(self.items))
 
     def spread(self, values: NDArray[Any]) -> NDArray[Any]:
         """For each item, the value of its part."""
@@ -92,7 +93,7 @@ class Parts:
         if not self.decomposes(matrix.shape[1]):
             return self.sums(row_squares(matrix))
         squares = np.zeros(self.count)
-        squares[self.sizes > 0] = self._cells.spectral_squares(matrix)[1:]
+        squares[self.sizes > 0] = largest_by_part(self._cells, matrix)[1:]
         return squares
 
     @cached_property
@@ -100,7 +101,7 @@ class Parts:
         """For each array of members: its entries that are items, and their places part by part."""
         starts = np.cumsum(self.sizes) - self.sizes
         layout: list[tuple[Ints, Ints, Ints]] = []
-        for members in self._cells.members:
+        for _, members in self._cells.stacks:
             places = starts[self.codes[members[:, :1]]] + np.arange(members.shape[1])
             entries = np.flatnonzero(members >= 0)
             layout.append((members, entries, places.take(entries)))

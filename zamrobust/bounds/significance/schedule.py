@@ -3,6 +3,7 @@
 Every attempt is a proof by itself, so these choices cannot make a bound wrong.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -11,10 +12,9 @@ import numpy as np
 
 from zamrobust.arrays import Bools, Floats
 from zamrobust.bounds.budget import ANCHORED_FINE_ROUNDS, EXPANSIONS, Budget, Work
-from zamrobust.bounds.check.sign.controls import UnprovableError
-from zamrobust.bounds.check.sign.intercepts import top_sums
-from zamrobust.bounds.find.sign.fine import FineProof
-from zamrobust.bounds.find.sign.schedule import largest_count
+from zamrobust.bounds.check.kernel.knapsack import top_sums
+from zamrobust.bounds.check.kernel.proved import UnprovableError
+from zamrobust.bounds.find.sign.fine import FineSearch
 from zamrobust.bounds.significance.claims import Claim
 from zamrobust.bounds.significance.confinement import Confinement
 from zamrobust.bounds.significance.correlation import correlation_count
@@ -69,6 +69,15 @@ class Attempt:
         return int(np.logical_and.accumulate(slacks[1:] + slacks[:-1] > 0).sum())
 
 
+def largest_count(holds: Callable[[int], bool], proved: int, most: int) -> int:
+    """The largest count up to `most` at which bisection finds a proof, or else `proved`."""
+    failed = most + 1
+    while failed - proved > max(1, 0.005 * proved):
+        count = (proved + failed) // 2
+        proved, failed = (count, failed) if holds(count) else (proved, count)
+    return most if proved < most < failed and holds(most) else proved
+
+
 def significance_count(
     statistic: TStatistic, inequality: Inequality, proved: int, most: int, budget: Budget
 ) -> int:
@@ -93,7 +102,7 @@ class CountSearch:
         self._statistic, self._inequality, self._certify = statistic, inequality, budget.certify
         self.proved, self._most = proved, most
         self._work = budget.start(EXPANSIONS)
-        self._fine = FineProof(budget.start(ANCHORED_FINE_ROUNDS), statistic.units.groups)
+        self._fine = FineSearch(statistic.workspace, budget.start(ANCHORED_FINE_ROUNDS))
         rows, width = statistic.shape
         self._size = statistic.entries / _TYPICAL_ENTRIES
         self._charge = max(np.sqrt(self._size), 1.0)
@@ -102,7 +111,7 @@ class CountSearch:
             self._certify
             and not inequality.classical
             and inequality.multiplier(1) < 0
-            and Confinement.affordable(statistic.units.groups, rows, width)
+            and Confinement.affordable(statistic.workspace, rows, width)
         )
         self._units_a_control = statistic.units.count / (width + 1)
 

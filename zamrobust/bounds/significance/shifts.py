@@ -7,7 +7,7 @@ import numpy as np
 
 from zamrobust.arrays import Bools, Floats
 from zamrobust.bounds.budget import Work
-from zamrobust.bounds.check.sign.controls import UnprovableError
+from zamrobust.bounds.check.kernel.proved import UnprovableError
 from zamrobust.bounds.significance.anchor import Anchor
 from zamrobust.bounds.significance.confinement import Confinement
 from zamrobust.bounds.significance.distance import Distance

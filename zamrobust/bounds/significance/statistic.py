@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints
+from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints, row_blocks
+from zamrobust.bounds.check.kernel.proved import UnprovableError
 from zamrobust.bounds.check.sign.cells import Cells
-from zamrobust.bounds.check.sign.controls import UnprovableError
-from zamrobust.bounds.check.sign.covariance import PartialCovariance
-from zamrobust.bounds.check.sign.span import blocks
+from zamrobust.bounds.find.sign.cell_choice import refine
+from zamrobust.bounds.find.sign.workspace import Workspace
 from zamrobust.bounds.significance.parts import Parts
 
 
@@ -32,11 +32,14 @@ class TStatistic:
 
     def __init__(
         self,
-        reduced_form: PartialCovariance,
-        first_stage: PartialCovariance | None,
-        units: Ints | None,
+        workspace: Workspace,
+        null: float,
+        ample: bool,
         clusters: Ints | None,
     ) -> None:
+        self.workspace, units = workspace, workspace.regression.units.groups
+        reduced_form = workspace.covariance(null, ample)
+        first_stage = workspace.covariance(None, ample) if workspace.regression.is_iv else None
         self.reduced_form, self.controls = reduced_form, reduced_form.controls
         self.instrument, self.outcome = np.ascontiguousarray(reduced_form.exact.residuals.T)
         self.regressor = self.instrument
@@ -55,7 +58,7 @@ class TStatistic:
         self._kinds: list[tuple[Ints, CellKinds]] = []
 
     def _dummies(self, rule: CellRule, count: int) -> Iterator[Ints]:
-        for rows in self.controls.dummies.sets:
+        for rows in self.controls.dummies:
             if self.units.groups is None:
                 touched = len(rows)
             else:
@@ -70,8 +73,8 @@ class TStatistic:
     def cell_kinds(self, rule: CellRule, count: int) -> "CellKinds":
         """The cells that the rule chooses for sets of `count` units."""
         controls, leverage = self.controls, self.reduced_form.exact.span.leverage
-        codes = controls.dummies.refine(
-            controls.cells.codes,
+        codes = refine(
+            controls,
             np.flatnonzero(leverage > rule.leverage) if rule.spare else NO_ROWS,
             largest=np.inf,
             spare=rule.spare,
@@ -91,7 +94,7 @@ class CellKinds:
 
     def __init__(self, statistic: TStatistic, cells: Cells) -> None:
         self.statistic, self.cells = statistic, cells
-        self.geometry = statistic.reduced_form.geometry(cells)
+        self.geometry = statistic.workspace.geometry(statistic.reduced_form, cells.codes)
         self.rounding = self.geometry.rounding + statistic.first_stage_rounding
         self.parts = Parts(len(cells.codes), cells.codes)
         self.whitenings: dict[int, Floats] = {}
@@ -113,7 +116,7 @@ class CellKinds:
         """The cells that are exactly the rows of a dummy."""
         codes, sizes = self.cells.codes, self.cells.sizes
         exact = np.zeros(len(sizes), dtype=bool)
-        for rows in self.statistic.controls.dummies.sets:
+        for rows in self.statistic.controls.dummies:
             cell = codes[rows[0]]
             exact[cell] |= len(rows) == sizes[cell] and (codes[rows] == cell).all()
         return exact
@@ -125,7 +128,7 @@ class CellKinds:
         identity = np.eye(span.shape[1])
         if not (self.loose.any() and len(identity)):
             return 0 * identity
-        cosines = np.sum([model[rows].T @ block for rows, block in blocks(span)], axis=0)
+        cosines = np.sum([model[rows].T @ span[rows] for rows in row_blocks(span)], axis=0)
         values, vectors = np.linalg.eigh(cosines.T @ cosines - 4 * self.rounding * identity)
         if not values[0] > 0:
             raise UnprovableError

@@ -75,7 +75,8 @@ class Quadratic(NamedTuple):
 
     def blend(self, other: "Quadratic", weight: float) -> "Quadratic":
         """The average that gives this one the `weight`."""
-        return other.plus(self.plus(other, -1), weight)
+        scaled = Quadratic(weight * self.matrix, weight * self.vector, weight * self.constant)
+        return scaled.plus(other, 1 - weight)
 
     def over_ball(self) -> "Quadratic":
         """The same values for |δ| ≤ 1: a ball is the shadow of a sphere with one more axis."""

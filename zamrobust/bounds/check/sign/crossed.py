@@ -1,111 +1,118 @@
-"""The bound for two crossed factors whose levels are small but well connected (Theorem 7)."""
+"""The crossed theorem, for two factors whose levels are small but well connected."""
 
 from itertools import compress
 
 import numpy as np
 
 from zamrobust.arrays import Floats, Ints
-from zamrobust.bounds.budget import CROSSED, Budget
-from zamrobust.bounds.check.sign.controls import ROUNDING, UnprovableError
-from zamrobust.bounds.check.sign.graph import Graph, Rerouting
-from zamrobust.bounds.check.sign.intercepts import top_sums
-from zamrobust.bounds.check.sign.regression import WeightedRegression
-from zamrobust.bounds.find.sign.schedule import largest_count
+from zamrobust.bounds.check.kernel.knapsack import best_totals
+from zamrobust.bounds.check.kernel.proved import Proved, require
+from zamrobust.bounds.check.kernel.rounding import rounding
+from zamrobust.bounds.check.sign.controls import SHORTEST, level_count
+from zamrobust.bounds.check.sign.graph import LEAST_EIGENVALUE, Graph, Layers
+from zamrobust.bounds.check.sign.regression import PairClaim, WeightedRegression
 from zamrobust.models.grouping import is_constant_within
 from zamrobust.models.qr import column_norms, row_squares
 
-_MOST_COLUMNS = 60
+# With these limits on the controls' least singular value and on ℓ, errors grow by a known factor.
 _RESOLVED = 1e-6
-_MOST_SHARE = 0.9
-# Exceeds (2 + 2/0.01)/(1 − 0.9)² times the few terms that an error in p or Q enters.
-_AMPLIFICATION = 1e5
+_MOST_LEVERAGE = 0.9
+# An error in p or Q enters fewer than five terms, each magnified by at most this.
+_AMPLIFICATION = (2 + 2 / LEAST_EIGENVALUE) / (1 - _MOST_LEVERAGE) ** 2
 
 
-def _level_count(codes: Ints) -> int:
-    return int(np.count_nonzero(np.bincount(codes)))
+class CrossedDesign:
+    """The `factors` that no other one refines, most levels first, and the other controls."""
+
+    def __init__(self, regression: WeightedRegression) -> None:
+        self.regression = regression
+        self.factors: list[Ints] = []
+        for codes in sorted(regression.factors, key=level_count, reverse=True):
+            if not any(is_constant_within(codes, finer) for finer in self.factors):
+                self.factors.append(codes)
+        require(len(self.factors) > 1 and regression.units.groups is None)
+
+    def varying(self) -> list[bool]:
+        """Which controls neither of the first two factors absorbs."""
+        return [
+            not any(is_constant_within(values, codes) for codes in self.factors[:2])
+            for values in self.regression.others
+        ]
 
 
-def crossed_factors(sample: WeightedRegression) -> list[Ints]:
-    """The absorbed factors that no other one refines, most levels first."""
-    kept: list[Ints] = []
-    for codes in sorted(sample.factors, key=_level_count, reverse=True):
-        if not any(is_constant_within(codes, finer) for finer in kept):
-            kept.append(codes)
-    return kept
+def _lengths(columns: Floats) -> Floats:
+    lengths = column_norms(columns)
+    require((np.isfinite(lengths) & (lengths > SHORTEST)).all())
+    return lengths
 
 
 def _basis(net: Floats, errors: Floats) -> tuple[Floats, float]:
     """An orthonormal basis of columns that had unit length before the effects, and its error."""
     basis, singular, _ = np.linalg.svd(net, full_matrices=False)
     smallest = singular.min(initial=1.0)
-    if not smallest > _RESOLVED or len(singular) < net.shape[1]:
-        raise UnprovableError
+    require(smallest > _RESOLVED and len(singular) == net.shape[1])
     return basis, float(np.linalg.norm(errors) / smallest)
 
 
-class CrossedProof:
-    def __init__(self, sample: WeightedRegression, factors: list[Ints], budget: Budget) -> None:
-        first, second, *rest = factors
-        varying = [
-            not (is_constant_within(values, first) or is_constant_within(values, second))
-            for values in sample.others
-        ]
-        columns = list(compress(sample.others, varying))
-        width, levels = len(columns) + sum(map(_level_count, rest)), _level_count(second)
-        pairs = np.minimum(np.bincount(first), levels) ** 2
-        cost = 4 * levels**3 + 20 * pairs.sum() + 10 * len(first) * (width + 2) * (width + 40)
-        if width > _MOST_COLUMNS or cost > budget.of(CROSSED):
-            raise UnprovableError
+class CrossedResiduals:
+    """a and r, and the `basis` Q of the other controls on the graph's main part."""
+
+    def __init__(self, claim: PairClaim) -> None:
+        self.claim, model = claim, claim.regression
+        design = CrossedDesign(model)
+        (first, second, *rest), varying = design.factors, design.varying()
+        columns = list(compress(model.others, varying))
         columns += [1.0 * (codes == level) for codes in rest for level in np.unique(codes)[1:]]
-        self._graph = graph = Graph(first, second, sample.root_weights)
-        budget.tick()
-        weighted = np.reshape(columns, (-1, len(first))).T * graph.roots[:, None]
-        lengths = column_norms(weighted)
-        if not (np.isfinite(lengths) & (lengths > 1e-140)).all():
-            raise UnprovableError
+        self.graph = graph = Graph(first, second, model.root_weights)
+        weighted = np.reshape(columns, (-1, len(first))).T * model.root_weights[:, None]
+        lengths = _lengths(weighted)
         net, errors = graph.residuals(weighted / lengths)
-        subtracted = sample.subtracted[np.array(varying, dtype=bool)]
-        errors[: len(subtracted)] += ROUNDING * subtracted / lengths[: len(subtracted)]
-        self._whole, _ = self._basis, self._error = _basis(net, errors)
+        subtracted = model.subtracted[np.array(varying, dtype=bool)]
+        errors[: len(subtracted)] += rounding() * subtracted / lengths[: len(subtracted)]
+        whole, _ = self.basis, basis_error = _basis(net, errors)
         if not graph.main.all():
             # Every row outside the main part gets an intercept of its own.
-            self._basis, self._error = _basis(net * graph.main[:, None], errors)
-            self._basis *= graph.main[:, None]
+            self.basis, basis_error = _basis(net * graph.main[:, None], errors)
+            self.basis *= graph.main[:, None]
 
-    def count(self, pair: Floats, subtracted: Floats, most: int) -> int:
-        """How many rows cannot flip the partial covariance of two weighted columns."""
-        graph, basis = self._graph, self._basis
+        pair, subtracted = claim.columns()
         net, errors = graph.residuals(pair)
         before = column_norms(net)
-        net -= self._whole @ (self._whole.T @ net)
-        lengths = column_norms(net)
-        if not (np.isfinite(lengths) & (lengths > 1e-140)).all():
-            raise UnprovableError
-        errors += self._error * before + ROUNDING * (subtracted + before)
-        net *= np.array([1, -1 if net[:, 0] @ net[:, 1] < 0 else 1]) / lengths
-        first, second = (top_sums(np.abs(column), most // 4 + 1)[-1] for column in net.T)
-        balance = float(np.clip((second / first) ** 0.25, 0.3, 3))
-        margin = _AMPLIFICATION * ((errors / lengths).max() + self._error)
-        plus = net @ [balance / 2, 0.5 / balance] * graph.main
+        net -= whole @ (whole.T @ net)
+        lengths = _lengths(net)
+        errors += basis_error * before + rounding() * (subtracted + before)
+        self.residuals = net * [1, -1 if net[:, 0] @ net[:, 1] < 0 else 1] / lengths
+        self.rounding = float((errors / lengths).max() + basis_error)
+
+
+class CrossedBounds:
+    """The terms of the theorem at t = `balance`, for each count of rows up to `most`."""
+
+    def __init__(self, crossed: CrossedResiduals, balance: float, most: int) -> None:
+        require(0 < balance < np.inf)
+        self._claim, graph, basis = crossed.claim, crossed.graph, crossed.basis
+        self.plus = plus = crossed.residuals @ [balance / 2, 0.5 / balance] * graph.main
         plus -= basis @ (basis.T @ plus)
-        influence = plus**2 - (net @ [balance / 2, -0.5 / balance]) ** 2
-        slack = influence.sum() - margin * (balance**2 + balance**-2)
-        slack -= top_sums(influence.clip(0), most)
-
-        squares, effects = (
-            top_sums(plus**2, most),
-            Rerouting(graph, plus.clip(0), (-plus).clip(0), most),
-        )
+        influence = plus**2 - (crossed.residuals @ [balance / 2, -0.5 / balance]) ** 2
+        margin = 5 * _AMPLIFICATION * crossed.rounding * (balance**2 + balance**-2)
+        self.slack = influence.sum() - margin - best_totals(influence, most)
+        self._squares = best_totals(plus**2, most)
+        self._effects = Layers(graph, plus.clip(0), (-plus).clip(0), most)
         hats = row_squares(basis)
-        leverage, slopes = top_sums(hats, most), Rerouting(graph, hats**0.5, hats**0.5, most)
+        self._leverage = best_totals(hats, most)
+        self._slopes = Layers(graph, hats**0.5, hats**0.5, most) if basis.shape[1] else None
 
-        def holds(count: int) -> bool:
-            gain = effects.gain(count)
-            share = leverage[count] + slopes.gain(count) if basis.shape[1] else 0.0  # ℓ
-            return bool(
-                share <= _MOST_SHARE
-                and gain < np.inf
-                and gain + (squares[count] + gain) * share / (1 - share) < slack[count]
-            )
+    def leverage(self, count: int) -> float:
+        """ℓ: the most of a unit vector's squares in Q that the deletion and the effects take."""
+        return self._leverage[count] + self._slopes.gain(count) if self._slopes else 0.0
 
-        return largest_count(holds, 0, most)
+    def explained(self, count: int) -> float:
+        """The most of p's kept squares that the effects and the controls explain."""
+        gain, leverage = self._effects.gain(count), self.leverage(count)
+        if not (leverage <= _MOST_LEVERAGE and gain < np.inf):
+            return np.inf
+        return float(gain + (self._squares[count] + gain) * leverage / (1 - leverage))
+
+    def check(self, count: int) -> Proved | None:
+        require(0 < count < len(self.slack))
+        return Proved(self._claim, count) if self.explained(count) < self.slack[count] else None

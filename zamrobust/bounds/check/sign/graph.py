@@ -5,21 +5,25 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from zamrobust.arrays import Floats, Ints
+from zamrobust.bounds.check.kernel.knapsack import Knapsack, best_totals, table_totals, top_sums
+from zamrobust.bounds.check.kernel.proved import require
+from zamrobust.bounds.check.kernel.rounding import rounding
 from zamrobust.bounds.check.sign.cells import Cells
-from zamrobust.bounds.check.sign.controls import ROUNDING, UnprovableError
-from zamrobust.bounds.check.sign.intercepts import allocate_each, top_sums
+from zamrobust.models.partition import Partition
 from zamrobust.models.qr import column_norms
 
-_LEAST_STIFFNESS = 0.01
-_GRID = 24
+# No smaller eigenvalue is divided by, so that rounding errors stay small.
+LEAST_EIGENVALUE = 0.01
+# The layer lemma is evaluated at so many volumes V₁, and twice as many V₂ for each.
+_VOLUMES = 24
 
 
 class Graph:
     """`second` is the factor with fewer levels. Only its levels make a dense matrix."""
 
     def __init__(self, first: Ints, second: Ints, root_weights: Floats) -> None:
-        self.roots, rows = root_weights, np.arange(len(first))
-        self.sides = [Cells.of(codes + 1, root_weights) for codes in (first, second)]
+        self.root_weights, rows = root_weights, np.arange(len(first))
+        self.sides = [Cells(codes + 1, root_weights) for codes in (first, second)]
         self._first, self._second = (
             sparse.csr_array((side.loading, (rows, side.codes - 1))) for side in self.sides
         )
@@ -32,10 +36,9 @@ class Graph:
         # Each part has one squared cosine of 1, since its two factors share a constant.
         values, vectors = np.linalg.eigh(links.toarray())
         self._values, self._vectors = values[:-parts], vectors[:, :-parts]
-        blur = ROUNDING * (len(values) + len(rows))
-        self.gap = float(1 - np.sqrt(self._values.max(initial=0) + blur))  # γ
-        if not self.gap > _LEAST_STIFFNESS:
-            raise UnprovableError
+        error = rounding() * (len(values) + len(rows))
+        self.gap = float(1 - np.sqrt(self._values.max(initial=0) + error))  # γ
+        require(self.gap > LEAST_EIGENVALUE)
 
     def residuals(self, columns: Floats) -> tuple[Floats, Floats]:
         """Weighted columns net of both factors, and how far each is from the exact residual."""
@@ -46,43 +49,50 @@ class Graph:
             effects = self._vectors @ (sums / (1 - self._values[:, None]))
             net = net - self._second @ effects + self._first @ (self._cosines @ effects)
         left = np.hypot(column_norms(self._first.T @ net), column_norms(self._second.T @ net))
-        return net, (left + ROUNDING * column_norms(columns)) / self.gap
+        return net, (left + rounding() * column_norms(columns)) / self.gap
 
 
-class Rerouting:
-    """Lemma 11, for any residual v on the main part with −`below` ≤ v ≤ `above`."""
+class Layers:
+    """The layer lemma, for any residual v on the main part with −`below` ≤ v ≤ `above`."""
 
     def __init__(self, graph: Graph, above: Floats, below: Floats, most: int) -> None:
-        self._gap, weights = graph.gap, graph.roots**2 * graph.main
-        self._volume, self._weight = 2 * weights.sum(), top_sums(weights, most)
-        self._flow = top_sums(np.maximum(above, below) * graph.roots, most)  # P
-        self._imbalance = np.zeros(most + 1)  # D²
-        volumes, costs = [], []
+        self._gap, weights = graph.gap, graph.root_weights**2 * graph.main
+        self.volume, self.weight = 2 * weights.sum(), best_totals(weights, most)  # vol and W
+        self.flow = best_totals(np.maximum(above, below) * graph.root_weights, most)  # P
+        self.imbalance = np.zeros(most + 1)  # D²
+        volumes, squares = [], []
         for side in graph.sides:
             lines = (side.lines(side.loading * ends, 0) for ends in (above, below))
             tables = [
                 np.maximum(top_sums(up, most), top_sums(down, most)) ** 2
                 for up, down in zip(*lines, strict=True)
             ]
-            self._imbalance += allocate_each(tables, most)
+            self.imbalance += table_totals(tables, most)
             volumes.append(side.sums(weights))
-            costs.append(np.maximum(side.sums(above**2), side.sums(below**2)))
-        volume, cost = np.concatenate(volumes), np.concatenate(costs)
-        volume, cost = volume[volume > 0], cost[volume > 0]
-        order = np.argsort(-cost / volume)
-        self._knapsack = np.append(0, volume[order].cumsum()), np.append(0, cost[order].cumsum())
+            squares.append(np.maximum(side.sums(above**2), side.sums(below**2)))  # φ
+        volume, square = np.concatenate(volumes), np.concatenate(squares)
+        vertices = np.flatnonzero(volume > 0)
+        together = Partition(len(vertices), np.zeros_like(vertices))
+        self._vertices = Knapsack(together, volume[vertices], square[vertices])
+
+    def terms(self, count: int, outer: Floats, inner: Floats) -> tuple[Floats, Floats, Floats]:
+        """The most that each layer gains, at V₁ = `outer` and V₂ = `inner`."""
+
+        def layer(volume: Floats, eigenvalue: Floats) -> Floats:
+            squares = np.minimum(self.imbalance[count], 4 * self.flow[count] ** 2 / volume)
+            usable = eigenvalue >= LEAST_EIGENVALUE
+            return np.where(usable, squares / np.maximum(eigenvalue, LEAST_EIGENVALUE), np.inf)
+
+        weight = self.weight[count]
+        return (
+            layer(outer, self._gap - 4 * weight / outer),
+            layer(inner, self._gap * (1 - outer / self.volume) - weight / inner),
+            self._vertices.best(1, inner.reshape(1, -1)).reshape(inner.shape),
+        )
 
     def gain(self, count: int) -> float:
-        """The most of v's kept squares that the effects can explain after `count` deletions."""
-        weight = self._weight[count]
-        outer = np.geomspace(weight, self._volume, _GRID)[:, None]  # V₁
-        inner = outer * np.geomspace(min(weight / self._volume, 1), 1, 2 * _GRID)  # V₂
-
-        def layer(volume: Floats, stiffness: Floats) -> Floats:
-            force = np.minimum(self._imbalance[count], 4 * self._flow[count] ** 2 / volume)
-            usable = stiffness >= _LEAST_STIFFNESS
-            return np.where(usable, force / np.maximum(stiffness, _LEAST_STIFFNESS), np.inf)
-
-        middle = layer(outer, self._gap - 4 * weight / outer)
-        tails = layer(inner, self._gap * (1 - outer / self._volume) - weight / inner)
-        return float((middle + tails + np.interp(inner, *self._knapsack)).min())
+        """Γ: the most of v's kept squares that the effects explain after `count` deletions."""
+        outer = np.geomspace(self.weight[count], self.volume, _VOLUMES)[:, None]
+        inner = outer * np.geomspace(self.weight[count] / self.volume, 1, 2 * _VOLUMES)
+        middle, tails, rest = self.terms(count, outer, inner)
+        return float((middle + tails + rest).min())

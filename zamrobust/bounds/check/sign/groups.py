@@ -1,165 +1,138 @@
-"""The fine bound for whole groups (Theorem 5): a quadratic in δ for each group."""
+"""The ray and sphere lemmas when whole groups of rows are deleted."""
 
 import numpy as np
 from scipy import sparse
 
-from zamrobust.arrays import Floats
-from zamrobust.bounds.budget import Work
-from zamrobust.bounds.check.sign.cells import Cells, units_of
-from zamrobust.bounds.check.sign.controls import ROUNDING
+from zamrobust.arrays import Floats, Ints
+from zamrobust.bounds.check.kernel.eigenvalues import excess_by_spectra, least_eigenvalue
+from zamrobust.bounds.check.kernel.knapsack import best_totals, top_sums
+from zamrobust.bounds.check.kernel.proved import require
+from zamrobust.bounds.check.kernel.rounding import MARGIN, rounding
+from zamrobust.bounds.check.kernel.sphere import Quadratic
+from zamrobust.bounds.check.sign.coordinates import whitened
 from zamrobust.bounds.check.sign.covariance import Relaxation
-from zamrobust.bounds.check.sign.intercepts import top_sums
-from zamrobust.bounds.check.sign.shells import (
-    Certificate,
-    Quadratic,
-    ShellTuning,
-    Spheres,
-    next_toll,
-)
-from zamrobust.bounds.find.sign.whitening import PASSES, RIDGE, TRIMMING
-
-_TRIES = 3
-_LEAST_SPREAD = 1e-4
-_WEIGHT_ROUNDING = 1e-8
-_SETUP_ROUNDS = 2
-_TYPICAL_WORK = 1.2e5
+from zamrobust.bounds.check.sign.shells import RayBounds, Shell, SphereBound
+from zamrobust.models.partition import Partition
 
 
-def group_round_cost(groups: float, width: int) -> float:
-    """One eigendecomposition for each group, in rounds of the bound for rows."""
-    return max(groups * (width + 3) ** 2 * (1 + width / 50) / _TYPICAL_WORK, 0.15)
-
-
-def group_forms(relaxation: Relaxation, units: Cells, most: int) -> Floats:
-    """M: deleting up to `most` groups takes at most Σ ξ′Mξ from the claim, where ξ = (1, δ)."""
-    cells = relaxation.geometry.cells
-    columns = np.column_stack([relaxation.plus, -relaxation.geometry.basis])
-    forms = units.grams(columns)[1:]
-    forms[:, 0, 0] -= units.sums(relaxation.costs)[1:]
-
-    # Lemma 9. A piece is what a cell and a group have in common.
-    rows = np.flatnonzero(cells.codes)
-    keys, pieces = np.unique(
-        cells.codes[rows] * len(forms) + units.codes[rows] - 1, return_inverse=True
+def rays_by_traces(relaxation: Relaxation, most: int) -> RayBounds:
+    """The ray lemma for up to `most` groups, from sums over their rows."""
+    geometry, plus = relaxation.geometry, relaxation.plus
+    cells, units = geometry.cells, geometry.units
+    # A cell inside one group is kept or deleted whole, so its intercept does not move.
+    shared = cells.straddles(units)
+    gains, coupling = (
+        units.sums(cells.coupling(shared * cells.sums(squares)))
+        for squares in (plus**2, geometry.leverage)
     )
-    cell, group = np.divmod(keys, len(forms))
-    shared = np.flatnonzero(np.bincount(cell)[cell] > 1)
-    if not len(shared):
-        return forms
-    adder = sparse.csr_array((cells.loading[rows], (pieces, rows)), (len(keys), len(columns)))
-    shares = np.bincount(pieces, cells.loading[rows] ** 2)[shared].astype(float)
-    means = (adder[shared] @ columns) / np.sqrt(shares)[:, None]
-    group, ones = group[shared], np.ones(len(shared))
-    by_cell = Cells.of(cell[shared], ones)
-    lost = np.zeros(len(by_cell.sizes))
-    for members, line in zip(by_cell.members, by_cell.lines(shares, 0), strict=True):
-        lost[by_cell.codes[members[:, 0]]] = top_sums(line, most)[:, -1] + _WEIGHT_ROUNDING
-    lasting = lost[by_cell.codes] < 0.5
-    odds = np.where(lasting, lost[by_cell.codes] / (1 - lost[by_cell.codes].clip(0, 0.5)), 0)
-    forms[np.unique(group)] += units_of(group).grams(means * np.sqrt(odds)[:, None])[1:]
-    if not lasting.all():
-        frail = Cells.of(by_cell.codes * ~lasting, ones)
-        totals = frail.grams(means).reshape(len(frail.sizes), -1)
-        spread = sparse.csr_array((shares, (group, frail.codes)), (len(forms), len(totals)))
-        forms += (spread @ totals).reshape(forms.shape)
-    return forms
+    slack = relaxation.total - best_totals(units.sums(relaxation.influence) + gains, most)
+    gradient = best_totals(units.lengths(plus, geometry.basis), most)
+    gradient += np.sqrt(best_totals(gains, most) * best_totals(coupling, most))
+    lost = best_totals(units.sums(geometry.leverage) + coupling, most)
+    return RayBounds(relaxation, slack, gradient, 1 - geometry.rounding - lost)
 
 
-def _robust_axes(curvatures: Floats, count: int) -> Floats:
-    """As for rows, the groups that dominate a direction are discounted."""
-    change = np.eye(curvatures.shape[1])
-    for _ in range(PASSES):
-        sizes = np.linalg.norm(change.T @ curvatures @ change, axis=(1, 2))
-        scatter = np.tensordot(1 / np.maximum(1, TRIMMING * count * sizes), curvatures, 1)
-        values, vectors = np.linalg.eigh(scatter + RIDGE * np.eye(len(change)))
-        change = vectors / np.sqrt(values)
-    return change
+class GroupForms:
+    """M: deleting up to `most` groups takes at most Σ ξ′Mξ from the claim, where ξ = (1, δ)."""
+
+    def __init__(self, relaxation: Relaxation, most: int) -> None:
+        self.relaxation, self.most = relaxation, most
+        cells, units = relaxation.geometry.cells, relaxation.geometry.units
+        columns = np.column_stack([relaxation.plus, -relaxation.geometry.basis])
+        self.forms = units.grams(columns)
+        self.forms[:, 0, 0] -= units.sums(relaxation.costs)
+        if cells.straddles(units)[1:].any():
+            self._add_intercepts(columns)
+
+    def _add_intercepts(self, columns: Floats) -> None:
+        """The piece lemma. A piece is what a group has of a cell that it shares with others."""
+        cells, units = self.relaxation.geometry.cells, self.relaxation.geometry.units
+        pieces = cells.pieces(units)
+        cell, group = pieces.pick(cells.codes), pieces.pick(units.codes)
+        shared = (cell > 0) & (np.bincount(cell)[cell] > 1)
+        shares = pieces.sums(cells.loading**2)[shared]
+        means = pieces.products(cells.loading, columns)[shared] / np.sqrt(shares)[:, None]
+        by_cell, by_group = (Partition(len(shares), codes[shared]) for codes in (cell, group))
+        lost = np.zeros(by_cell.count)  # f̄
+        for (codes, _), line in zip(by_cell.stacks, by_cell.lines(shares, 0), strict=True):
+            lost[codes] = top_sums(line, self.most)[:, -1] + MARGIN + rounding(cells.items)
+        lasting = lost < 0.5
+        odds = np.divide(lost, 1 - lost, out=np.zeros_like(lost), where=lasting)
+        self.forms[: by_group.count] += by_group.grams(
+            means * by_cell.spread(np.sqrt(odds))[:, None]
+        )
+        if not lasting.all():
+            totals = by_cell.grams(means).reshape(by_cell.count, -1)
+            entries = shares * ~by_cell.spread(lasting), (by_group.codes, by_cell.codes)
+            adder = sparse.csr_array(entries, (units.count, by_cell.count))
+            self.forms += (adder @ totals).reshape(self.forms.shape)
 
 
-def _positive_part(values: Floats, vectors: Floats) -> Floats:
-    """The sum of the positive parts of matrices with these eigenvalues and eigenvectors."""
-    groups, axes = np.nonzero(values > 0)
-    rising = vectors[groups, :, axes]
-    return np.asarray((rising.T * values[groups, axes]) @ rising)
+class GroupBounds:
+    """The ray lemma for groups, from their forms whitened by a `scatter` matrix.
+
+    The eigenvalue bound's multipliers are the forms' eigenvalues at these `ranks`, from the top.
+    """
+
+    def __init__(self, forms: GroupForms, scatter: Floats, ranks: Ints) -> None:
+        relaxation, most = forms.relaxation, forms.most
+        axes, self.gram = whitened(relaxation.geometry, scatter)
+        change = np.eye(len(axes) + 1)
+        change[1:, 1:] = axes
+        self.forms = change.T @ forms.forms @ change
+        values, vectors = np.linalg.eigh(self.forms[:, 1:, 1:])
+        self.curvatures = values.max(axis=1, initial=0)
+        self.gradients = np.linalg.norm(self.forms[:, 0, 1:], axis=1)
+        lines = [
+            least_eigenvalue(self.gram - excess_by_spectra(values, vectors, multiplier))
+            - multiplier * np.arange(most + 1)
+            for multiplier in np.sort(np.append(values, 0))[::-1].take(ranks, mode="clip").clip(0)
+        ]
+        self.rays = RayBounds(
+            relaxation,
+            relaxation.total - best_totals(self.forms[:, 0, 0], most),
+            best_totals(self.gradients, most),
+            np.max(lines, axis=0),
+        )
+
+    def gains(self, shell: Shell) -> tuple[Floats, Floats]:
+        """What deleting each group adds to J at δ = 0, and the most that δ adds to that."""
+        moved = shell.radius * (2 * self.gradients + shell.radius * self.curvatures)
+        return shell.discount * self.forms[:, 0, 0], moved
 
 
-class GroupSpheres(Spheres):
+class GroupSphere:
+    """The sphere lemma for groups, at a `multiplier` λ, with a ν for each group and a `frame` L."""
+
     def __init__(
-        self, relaxation: Relaxation, units: Cells, count: int, most: int, work: Work
+        self, bounds: GroupBounds, shell: Shell, multiplier: float, lifts: Floats, frame: Floats
     ) -> None:
-        self._total, self._most, self._work = relaxation.total, most, work
-        forms = group_forms(relaxation, units, most)
-        self._width = forms.shape[1] - 1
-        work.spend(_SETUP_ROUNDS * group_round_cost(len(forms), self._width))
-        change = np.eye(self._width + 1)
-        change[1:, 1:] = axes = _robust_axes(forms[:, 1:, 1:], count)
-        self._forms = forms = change.T @ forms @ change
-        self.gram = (1 - relaxation.geometry.rounding) * axes.T @ axes
-        values, vectors = np.linalg.eigh(forms[:, 1:, 1:])
-        self._curvatures = values.max(axis=1, initial=0)
-        self._gradients = np.linalg.norm(forms[:, 0, 1:], axis=1)
+        offsets, moved = bounds.gains(shell)
+        require(0 <= multiplier < np.inf and lifts.shape == offsets.shape)
+        require(frame.shape == bounds.forms.shape[1:] and np.isfinite(frame).all())
+        self._bounds, self._shell, self._multiplier, self._frame = bounds, shell, multiplier, frame
+        self.active = active = np.flatnonzero(~(offsets + moved <= multiplier))
+        """The groups that can gain more than the multiplier."""
+        self._size = (np.abs(offsets) + moved + multiplier + np.abs(lifts))[active].sum()
+        require(np.isfinite(self._size))
+        ones = np.ones(len(bounds.gram))
+        scale = np.append(1, shell.radius * ones)
+        forms = bounds.forms[active] * np.outer(scale, scale)
+        forms[:, 0, 0] = offsets[active] - multiplier
+        self.constraint = frame.T * np.append(1, -ones) @ frame
+        """L′OL, whose form vanishes on the sphere."""
+        forms = frame.T @ forms @ frame + lifts[active, None, None] * self.constraint
+        self.values, self.vectors = np.linalg.eigh(forms)
 
-        def top(values: Floats) -> Floats:
-            return top_sums(np.pad(values.clip(0), (0, most)), most)
-
-        self.slack, self.gradient = self._total - top(forms[:, 0, 0]), top(self._gradients)
-        ranked = np.sort(np.append(values, 0))[::-1]
-        ranks = count * np.geomspace(0.5, 1.5 * self._width + 1, 8)
-        self.stiffness = np.max(
-            [
-                np.linalg.eigvalsh(self.gram - _positive_part(values - toll, vectors)).min(
-                    initial=np.inf
-                )
-                - toll * np.arange(most + 1)
-                for toll in ranked.take(ranks.astype(int), mode="clip").clip(0)
-            ],
-            axis=0,
-        )
-
-    def certificate(self, radius: float, discount: float, tuning: ShellTuning) -> Certificate:
-        scale = np.append(1, np.full(self._width, radius))
-        offset, slope = discount * self._forms[:, 0, 0], radius * self._gradients
-        worth = offset + 2 * slope + radius**2 * self._curvatures
-        # ξ = frame·(1, noise) has the tuning's mean and covariance; ξ′·sphere·ξ is 0 on the sphere.
-        frame, sphere = np.eye(self._width + 1), np.diag(np.append(1, -np.ones(self._width)))
-        frame[1:, 0] = tuning.centre
-        frame[1:, 1:] = np.linalg.cholesky(tuning.spread + _LEAST_SPREAD * np.eye(self._width))
-        sphere = frame.T @ sphere @ frame
-        depths = np.ones(len(worth)) if tuning.depths is None else tuning.depths.copy()
-
-        rank = min(tuning.count, len(worth))
-        toll = tuning.toll or 0.5 * abs(np.partition(worth, -rank)[-rank])
-        tried: list[tuple[float, float]] = []
-        for _ in range(_TRIES):
-            tuning.toll, active = toll, np.flatnonzero(worth > toll)
-            self._work.spend(group_round_cost(len(active), self._width))
-            forms = self._forms[active] * np.outer(scale, scale)
-            forms[:, 0, 0] = offset[active] - toll
-            multipliers = (toll - offset - depths * slope)[active].clip(0)  # ν
-            forms = frame.T @ forms @ frame + multipliers[:, None, None] * sphere
-            values, vectors = np.linalg.eigh(forms)
-            rising = vectors * (values > 0)[:, None, :]
-            chances = (rising[:, 0] ** 2).sum(axis=1)
-            # The best multiplier makes |δ| average 1 in the cases where the group is deleted.
-            lengths = chances - (rising * (sphere @ rising)).sum(axis=(1, 2))
-            ratios = np.clip((chances + 1e-9) / (lengths + 1e-9), 0.5, 2)
-            depths[active] *= np.where((multipliers > 0) | (ratios < 1), ratios, 1) ** 0.3
-            tried.append((toll, float(np.where(multipliers > 0, lengths, chances).sum())))
-            if abs(tried[-1][1] - tuning.count) < 0.15 * tuning.count:
-                break
-            toll = next_toll(tried, tuning.count)
-        tuning.depths = depths
-
-        # The eigendecompositions are exact for forms that differ from these by less than this.
-        size = (np.abs(offset) + worth - offset + tuning.toll)[active].sum() + multipliers.sum()
-        error = ROUNDING * len(frame) * size * np.sum(frame**2)
+    def bound(self) -> SphereBound:
+        bounds, shell, frame = self._bounds, self._shell, self._frame
         back = np.linalg.inv(frame)
-        total = back.T @ (_positive_part(values, vectors) + error * np.eye(len(frame))) @ back
+        total = back.T @ excess_by_spectra(self.values, self.vectors) @ back
+        error = rounding(frame.size) * np.sum(frame**2) * np.sum(back**2) * self._size
         quadratic = Quadratic(
-            total[1:, 1:] - radius**2 * self.gram,
+            total[1:, 1:] - shell.radius**2 * bounds.gram,
             total[0, 1:],
-            total[0, 0] - discount * self._total,
+            total[0, 0] + error - shell.discount * bounds.rays.relaxation.total,
         )
-        certificate = Certificate(quadratic, tuning.toll, self._most)
-        tuning.toll = next_toll(tried, tuning.count)
-        return certificate
+        totals = self._multiplier * np.arange(len(bounds.rays.slack))
+        return SphereBound(bounds.rays, shell, quadratic, totals)

@@ -1,18 +1,20 @@
-"""A linear model's rows of positive weight, as one regressor, its instruments and the controls."""
+"""A linear model as one regressor, its instruments and the controls, and claims about its sign."""
 
 from collections.abc import Sequence
-from weakref import WeakValueDictionary
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from zamrobust.arrays import Floats, Ints
+from zamrobust.bounds.check.kernel.proved import require
+from zamrobust.bounds.check.sign.claims import Conjunction
 from zamrobust.bounds.check.sign.controls import Controls
-from zamrobust.bounds.check.sign.covariance import PartialCovariance
+from zamrobust.bounds.check.sign.covariance import Geometry, PartialCovariance
 from zamrobust.models.linear.model import LinearEstimand
+from zamrobust.models.partition import Partition
 from zamrobust.models.qr import column_norms
-
-# While one proof holds a sample, the audit's other proofs share it and its factorisations.
-_IN_USE: WeakValueDictionary[tuple[int, int], "WeightedRegression"] = WeakValueDictionary()
+from zamrobust.question.units import Units
 
 
 def split_contrast(design: Floats, contrast: Floats) -> tuple[Floats, list[Floats], Floats]:
@@ -34,7 +36,7 @@ class WeightedRegression:
     """The coefficient of `regressor`, of which `shares` were subtracted from the `others`.
 
     Without `instruments` it is least squares. `factors` are the codes of absorbed effects, and
-    `groups` those of the units, if they are not rows.
+    `groups` those of the units, if they are not rows. Rows of weight zero are left out.
     """
 
     def __init__(
@@ -59,12 +61,10 @@ class WeightedRegression:
         self.instruments = [self._kept(column) for column in instruments] or [self.regressor]
         self.others = [self._kept(column) for column in others]
         self.factors = [np.asarray(codes, dtype=np.intp)[self.rows] for codes in factors]
-        self.groups = None if groups is None else np.asarray(groups, dtype=np.intp)[self.rows]
-        self._length = float(np.linalg.norm(self.regressor * self.root_weights))
-        self.subtracted = np.zeros(len(others)) if shares is None else np.abs(shares) * self._length
-        self._source: object = None
-        self._controls: dict[bool, Controls] = {}
-        self._covariances: dict[tuple[Controls, float | None], PartialCovariance] = {}
+        labels = None if groups is None else np.asarray(groups, dtype=np.intp)[self.rows]
+        self.units = Partition.by_label(len(self.outcome), labels)
+        self.length = float(np.linalg.norm(self.regressor * self.root_weights))
+        self.subtracted = np.zeros(len(others)) if shares is None else np.abs(shares) * self.length
 
     @staticmethod
     def applies(estimand: LinearEstimand, *, several: bool = False) -> bool:
@@ -77,59 +77,82 @@ class WeightedRegression:
         )
 
     @classmethod
-    def of(cls, estimand: LinearEstimand, groups: Ints | None) -> "WeightedRegression":
-        model, key = estimand.model, (id(estimand), id(groups))
-        if (sample := _IN_USE.get(key)) is None:
-            sample = _IN_USE[key] = cls(
-                model.outcome,
-                *split_contrast(model.regressors, estimand.contrast),
-                instruments=list(model.excluded.T) if len(model.endogenous) else (),
-                weights=model.weights,
-                factors=[factor.codes for factor in model.factors],
-                groups=groups,
-            )
-            sample._source = estimand, groups  # so that no other objects take their ids
-        return sample
+    def of(cls, estimand: LinearEstimand, units: Units) -> "WeightedRegression":
+        require(cls.applies(estimand, several=True))
+        model = estimand.model
+        return cls(
+            model.outcome,
+            *split_contrast(model.regressors, estimand.contrast),
+            instruments=list(model.excluded.T) if len(model.endogenous) else (),
+            weights=model.weights,
+            factors=[factor.codes for factor in model.factors],
+            groups=None if units.grouping is None else units.grouping.codes,
+        )
 
     def _kept(self, column: Floats) -> Floats:
         return np.asarray(column, dtype=float).reshape(-1)[self.rows]
 
-    def controls(self, ample: bool, *, more: Sequence[Floats] = ()) -> Controls:
-        """The model's controls, with `more` columns if they are given."""
-        ample = ample and bool(self.factors)
-        if not more and ample in self._controls:
-            return self._controls[ample]
-        controls = Controls(
+    def controls(self, absorb: bool = True) -> Controls:
+        return self._absorbing if absorb else self._expanded
+
+    @cached_property
+    def _absorbing(self) -> Controls:
+        return self.controls_with([], absorb=True)
+
+    @cached_property
+    def _expanded(self) -> Controls:
+        return self.controls_with([], absorb=False)
+
+    def controls_with(self, more: Sequence[Floats], absorb: bool) -> Controls:
+        """The model's controls, and `more` columns."""
+        return Controls(
             [*self.others, *more],
             np.pad(self.subtracted, (0, len(more))),
             self.root_weights,
             self.factors,
-            ample=ample,
+            absorb=absorb,
             source=self.regressor,
         )
-        return controls if more else self._controls.setdefault(ample, controls)
 
-    def pair(self, null: float | None) -> tuple[Floats, Floats]:
-        """The weighted columns of the reduced form, or without a null those of the first stage.
 
-        With them come the lengths of what was subtracted from each.
-        """
-        pair = np.empty((len(self.outcome), 2), order="F")
-        pair[:, 0] = self.instruments[0]
-        pair[:, 1] = self.regressor if null is None else self.outcome - null * self.regressor
-        pair *= self.root_weights[:, None]
-        return pair, np.array([0, abs(null or 0) * self._length])
+@dataclass(frozen=True)
+class PairClaim:
+    """The claim that the reduced form keeps its sign, or without a `null` the first stage.
 
-    def covariance(self, controls: Controls, null: float | None, most: int) -> PartialCovariance:
-        """Of the columns of `pair`."""
-        if (controls, null) not in self._covariances:
-            self._covariances[controls, null] = PartialCovariance(controls, *self.pair(null), 1)
-        return self._covariances[controls, null].up_to(most)
+    That is the partial covariance of the instrument with outcome − null·regressor, or with the
+    regressor. In least squares, the regressor is its own instrument.
+    """
 
-    def reduced_form(self, controls: Controls, null: float, most: int) -> PartialCovariance:
-        """Of the one instrument, and the outcome less null · regressor."""
-        return self.covariance(controls, null, most)
+    regression: WeightedRegression
+    null: float | None
 
-    def first_stage(self, controls: Controls, most: int) -> PartialCovariance:
-        """Of the one instrument and the regressor."""
-        return self.covariance(controls, None, most)
+    def columns(self) -> tuple[Floats, Floats]:
+        """The two weighted columns, and the lengths of what was subtracted from each."""
+        model, null = self.regression, self.null
+        pair = np.empty((len(model.outcome), 2), order="F")
+        pair[:, 0] = model.instruments[0]
+        pair[:, 1] = model.regressor if null is None else model.outcome - null * model.regressor
+        pair *= model.root_weights[:, None]
+        return pair, np.array([0, abs(null or 0) * model.length])
+
+    def covariance(self, absorb: bool = True) -> PartialCovariance:
+        """With r signed so that a′r ≥ 0."""
+        model = self.regression
+        exact, lengths = Geometry.of(model.controls(absorb), model.units, *self.columns())
+        if exact.residuals[:, 0] @ exact.residuals[:, 1] < 0:
+            exact.residuals[:, 1] *= -1
+        return PartialCovariance(exact, lengths, source=self)
+
+
+@dataclass(frozen=True)
+class SignClaim:
+    """The claim that the coefficient does not cross the null."""
+
+    regression: WeightedRegression
+    null: float
+
+    def as_ratio(self) -> Conjunction:
+        """With one instrument, the estimate less the null is reduced form over first stage."""
+        require(len(self.regression.instruments) == 1)
+        nulls = [self.null, None] if self.regression.is_iv else [self.null]
+        return Conjunction([PairClaim(self.regression, null) for null in nulls], self)

@@ -1,119 +1,87 @@
-"""The fine bound for rows (Lemma 7): a parabola for each row makes one quadratic for all sets."""
-
-from collections.abc import Callable, Iterator
+"""The ray and sphere lemmas when single rows are deleted."""
 
 import numpy as np
 
-from zamrobust.arrays import Floats, Ints
-from zamrobust.bounds.budget import Work
+from zamrobust.arrays import Bools, Floats, Ints, row_blocks
+from zamrobust.bounds.check.kernel.eigenvalues import largest_eigenvalue
+from zamrobust.bounds.check.kernel.knapsack import best_totals
+from zamrobust.bounds.check.kernel.proved import require
+from zamrobust.bounds.check.kernel.rounding import rounding
+from zamrobust.bounds.check.kernel.sphere import Parabola, Quadratic, majorise
+from zamrobust.bounds.check.sign.coordinates import KeptSquares
 from zamrobust.bounds.check.sign.covariance import Relaxation
-from zamrobust.bounds.check.sign.intercepts import allocate_each, toll_lines, top_sums
-from zamrobust.bounds.check.sign.shells import (
-    Certificate,
-    Quadratic,
-    ShellTuning,
-    Spheres,
-    next_toll,
-)
-from zamrobust.bounds.find.sign.parabolas import Parabolas, fit_parabolas, peak
-from zamrobust.bounds.find.sign.whitening import Metric, quadratic_forms, thinned
+from zamrobust.bounds.check.sign.intercepts import Intercepts
+from zamrobust.bounds.check.sign.shells import RayBounds, Shell, SphereBound
 from zamrobust.models.qr import weighted_gram
 
-_TOLL_TRIES = 5
-_TYPICAL_FLOPS = 1e7
-_LEAST_CHARGE = 0.4
-_BLOCK = 4096  # rows whose parabolas are fitted at once
+
+class RowBounds:
+    """The ray lemma for up to `most` rows.
+
+    `joint` tightens the slack by the joint cell lemma, and `spectral` the gradient by one more
+    pass over the design. `tabled` is as for `Intercepts`.
+    """
+
+    def __init__(
+        self,
+        relaxation: Relaxation,
+        kept: KeptSquares,
+        most: int,
+        tabled: Bools | None = None,
+        *,
+        joint: bool = False,
+        spectral: bool = False,
+    ) -> None:
+        geometry, plus, coordinates = relaxation.geometry, relaxation.plus, kept.coordinates
+        require(geometry.units.groups is None and geometry.has_basis_of(coordinates.geometry))
+        self.relaxation, self.kept = relaxation, kept
+        self.intercepts = Intercepts(geometry.cells, plus, most, tabled)
+        self.lengths = np.sqrt(coordinates.squares)
+        unmoved = np.zeros(geometry.cells.count)
+        falls = self.intercepts.totals(relaxation.influence, unmoved, most, joint=joint)
+        gradient = best_totals(np.abs(plus) * self.lengths, most)
+        if spectral and len(coordinates.gram):
+            widest = largest_eigenvalue(weighted_gram(coordinates.rows, plus**2))  # Λ
+            widest *= 1 + geometry.rounding
+            gradient = np.minimum(gradient, np.sqrt(widest * np.arange(most + 1)))
+        if not geometry.cells.empty:
+            gradient += np.sqrt(best_totals(coordinates.coupling, most) * self.intercepts.gains())
+        slack = relaxation.total - falls
+        self.rays = RayBounds(relaxation, slack, gradient, kept.least_eigenvalues(most))
 
 
-def round_cost(rows: int, width: int) -> float:
-    """A round on a large problem counts for more, though not in proportion."""
-    flops = (rows + 10 * width) * (width**2 + 600)
-    return float(max((flops / _TYPICAL_FLOPS) ** 0.55, _LEAST_CHARGE))
+class RowSphere:
+    """The sphere lemma for rows: a parabola for each row makes one quadratic for all sets."""
 
-
-class RowSpheres(Spheres):
-    def __init__(self, relaxation: Relaxation, metric: Metric, most: int, work: Work) -> None:
-        self._relaxation, self._metric, self._most, self._work = relaxation, metric, most, work
-        self.gram, self._cost = metric.gram, round_cost(*metric.rows.shape)
-        work.spend(self._cost)
-        intercepts = relaxation.intercepts
-        self._lengths = np.sqrt(metric.squares)
-        totals = intercepts.totals(relaxation.influence, most, joint=True)
-        self.slack = relaxation.total - allocate_each(totals, most, relaxation.total)
-        self.gradient = top_sums(np.abs(relaxation.plus) * self._lengths, most) + np.sqrt(
-            top_sums(metric.coupling, most) * allocate_each(intercepts.gains(most), most)
+    def __init__(self, bounds: RowBounds, shell: Shell) -> None:
+        self._bounds, self._shell, relaxation = bounds, shell, bounds.relaxation
+        self.gain = Parabola(
+            shell.discount * relaxation.influence, -2 * relaxation.plus, bounds.kept.curvatures
         )
-        self.stiffness = metric.stiffness(most)
-
-    def certificate(self, radius: float, discount: float, tuning: ShellTuning) -> Certificate:
-        self._work.spend(self._cost)
-        metric, relaxation = self._metric, self._relaxation
-        intercepts, plus, influence = relaxation.intercepts, relaxation.plus, relaxation.influence
-        curvature, most = metric.crowding.curvature, min(tuning.count * 5 // 4 + 1, self._most)
-        drift = radius * np.sqrt(metric.cell_squares)
-        rates = intercepts.rates(tuning.count, drift)
-        # These are right for the rows that are not worth deleting, whose parabola is 0.
-        values = curvature * metric.squares
-        values *= radius**2
-        values += 2 * radius * np.abs(plus * self._lengths)
-        values += discount * influence
-
-        def fit(at: Ints, mean: Floats, variance: Floats) -> Parabolas:
-            scale = curvature[at]
-            shapes = fit_parabolas(
-                (discount * influence[at] + rates[at] - tuning.toll) / scale,
-                -2 * plus[at] / scale,
-                radius * self._lengths[at],
-                radius * mean,
-                radius**2 * variance,
-            )
-            return Parabolas(scale * shapes.curvature, scale * shapes.slope, shapes.chance)
-
-        matrix, vector, kept = -metric.gram, np.zeros(len(metric.gram)), 0.0
-        for at, rows, shapes in self._parabolas(fit, values + rates, tuning):
-            reach = radius * self._lengths[at]
-            if_kept = peak(-shapes.curvature, -shapes.slope, reach)
-            if_deleted = peak(curvature[at] - shapes.curvature, -2 * plus[at] - shapes.slope, reach)
-            values[at] = discount * influence[at] + if_deleted - if_kept
-            matrix += weighted_gram(rows, shapes.curvature)
-            vector += shapes.slope @ rows
-            kept += if_kept.sum()
-        lines = toll_lines(intercepts.totals(values, most, drift, joint=True), tuning.count)
-        base, toll = lines[(lines @ [1, tuning.count]).argmin()] + (
-            radius**2 * metric.crowding.tangent(tuning.count)
+        """What deleting each row adds to J, apart from the intercepts and the crowding term."""
+        self.reach = shell.radius * bounds.lengths
+        self.shifts = shell.radius * np.sqrt(bounds.kept.coordinates.cell_squares)
+        # No curvature is negative, so each gain is highest at an end of its range.
+        self.highest = self.gain.constant + self.reach * (
+            np.abs(self.gain.slope) + self.reach * self.gain.curvature
         )
-        constant = kept + base - discount * relaxation.total
-        return Certificate(Quadratic(radius**2 * matrix, radius * vector / 2, constant), toll, most)
 
-    def _parabolas(
-        self, fit: Callable[[Ints, Floats, Floats], Parabolas], worth: Floats, tuning: ShellTuning
-    ) -> Iterator[tuple[Ints, Floats, Parabolas]]:
-        """Blocks of the rows worth deleting, at a toll that makes about k of them so."""
-        matrix, count = self._metric.rows, tuning.count
-
-        def moments(rows: Floats) -> tuple[Floats, Floats]:
-            return rows @ tuning.centre, quadratic_forms(rows, tuning.spread)
-
-        sample, weights = thinned(worth)
-        places = np.arange(len(worth)) if isinstance(sample, slice) else sample
-        sampled, known, lowest = worth[sample], np.empty((2, len(places))), np.inf
-        toll = tuning.toll or 0.8 * abs(np.partition(worth, -count)[-count])
-        tried: list[tuple[float, float]] = []
-        for _ in range(_TOLL_TRIES):
-            tuning.toll = toll
-            if toll < lowest:
-                new = np.flatnonzero((sampled > toll) & (sampled <= lowest))
-                known[:, new], lowest = moments(matrix[places[new]]), toll
-            inside = np.flatnonzero(sampled > toll)
-            shapes = fit(places[inside], *known[:, inside])
-            tried.append((toll, float(weights[inside] @ shapes.chance)))
-            if abs(tried[-1][1] - count) < 0.04 * count:
-                break
-            toll = next_toll(tried, count)
-        active = np.flatnonzero(worth > tuning.toll)
-        if len(active) == len(inside):
-            yield active, matrix[active], shapes
-            return
-        for at in np.array_split(active, 1 + len(active) // _BLOCK):
-            rows = matrix[at]
-            yield at, rows, fit(at, *moments(rows))
+    def bound(self, rows: Ints, slopes: Floats, curvatures: Floats, most: int) -> SphereBound:
+        """From the parabolas of some `rows`, in rising order. Those of the others are 0."""
+        bounds, shell, coordinates = self._bounds, self._shell, self._bounds.kept.coordinates
+        require(rows.shape == slopes.shape == curvatures.shape and rows.dtype.kind == "i")
+        require(rows.ndim == 1 and (np.diff(rows, prepend=-1, append=len(self.reach)) > 0).all())
+        width, excesses = len(coordinates.gram), self.highest.copy()
+        constant = -shell.discount * bounds.relaxation.total
+        quadratic = Quadratic(-(shell.radius**2) * coordinates.gram, np.zeros(width), constant)
+        for block in row_blocks(np.broadcast_to(0.0, (len(rows), width))):
+            at = rows[block]
+            gain, reach = Parabola(*(part[at] for part in self.gain)), self.reach[at]
+            parabolas, excesses[at] = majorise(gain, slopes[block], curvatures[block], reach)
+            error = rounding(len(rows) + width) * (parabolas.size(reach) + gain.size(reach))
+            parabolas = parabolas._replace(constant=parabolas.constant + error)
+            terms = Quadratic.sum_of(parabolas, coordinates.rows[at], shell.radius)
+            quadratic = quadratic.plus(terms)
+        totals = bounds.intercepts.totals(excesses, self.shifts, most, joint=True)
+        totals += shell.radius**2 * bounds.kept.crowding(most)
+        return SphereBound(bounds.rays, shell, quadratic, totals)

@@ -1,112 +1,92 @@
-"""What the fine bounds share: quadratics on a sphere of shifts δ, and a claim's contract."""
+"""The shell theorem: bound the length of the worst shift δ, and rule out each length in range."""
 
-from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
 from zamrobust.arrays import Floats
-
-_NEWEST = 0.4  # its weight in the running average of certificates
-
-
-class Quadratic(NamedTuple):
-    """δ′·matrix·δ + 2·vector′δ + constant, for δ on the unit sphere."""
-
-    matrix: Floats
-    vector: Floats
-    constant: float
-
-    def blend(self, other: "Quadratic", weight: float = 0.5) -> "Quadratic":
-        return Quadratic(
-            weight * self.matrix + (1 - weight) * other.matrix,
-            weight * self.vector + (1 - weight) * other.vector,
-            weight * self.constant + (1 - weight) * other.constant,
-        )
-
-    def expectation(self, centre: Floats, spread: Floats) -> float:
-        at_centre = centre @ (self.matrix @ centre + 2 * self.vector)
-        return float(self.constant + at_centre + np.sum(self.matrix * spread))
-
-    def maximise(self, softness: float) -> tuple[float, Floats, Floats]:
-        """A bound on the maximum, and the mean and covariance of a δ that nearly attains it."""
-        values, vectors = np.linalg.eigh(self.matrix)
-        linear, gaps = vectors.T @ self.vector, values[-1] - values
-        softness = max(softness, 1e-12 * (1 + np.abs(values).max()))
-        # Any excess over the top eigenvalue gives a bound. This one puts δ on the sphere.
-        trials = np.geomspace(np.linalg.norm(linear) + len(linear) * softness, softness / 2, 200)
-        inverses = 1 / (trials[:, None] + gaps)
-        lengths = inverses**2 @ linear**2 + softness * inverses.sum(axis=1)
-        excess = np.exp(np.interp(0, np.log(lengths), np.log(trials)))
-        inverse = 1 / (excess + gaps)
-        bound = self.constant + values[-1] + excess + linear**2 @ inverse
-        return (
-            float(bound),
-            vectors @ (linear * inverse),
-            (vectors * softness * inverse) @ vectors.T,
-        )
+from zamrobust.bounds.check.kernel.proved import Proved, require
+from zamrobust.bounds.check.kernel.sphere import Quadratic
+from zamrobust.bounds.check.sign.covariance import Relaxation
 
 
-class Certificate(NamedTuple):
-    """On one sphere, J(S, δ) ≤ quadratic(δ) + k·toll whenever |S| ≤ k ≤ `most`."""
+@dataclass(frozen=True)
+class Shell:
+    """An interval of lengths of δ."""
 
+    low: float
+    high: float
+
+    def __post_init__(self) -> None:
+        require(0 < self.low <= self.high < np.inf)
+
+    @property
+    def spread(self) -> float:
+        """η: the shell's sphere is this near, relatively, to every length inside."""
+        return (self.high - self.low) / (self.high + self.low)
+
+    @property
+    def radius(self) -> float:
+        return self.low * (1 + self.spread)
+
+    @property
+    def discount(self) -> float:
+        return 1 - self.spread**2
+
+
+@dataclass(frozen=True, eq=False)
+class RayBounds:
+    """For each count from 0, bounds on any set of that many units or fewer, along any ray of δ."""
+
+    relaxation: Relaxation
+    slack: Floats  # Δ, from below
+    gradient: Floats  # b, from above
+    eigenvalue: Floats  # κ, from below
+
+    @cached_property
+    def lengths(self) -> tuple[Floats, Floats]:
+        """The range lemma: the ends between which the worst δ of a set that breaks the claim lies.
+
+        They are 0 and ∞ at the counts for which the lemma's assumptions fail.
+        """
+        usable = (self.slack > 0) & (self.eigenvalue > 0) & np.isfinite(self.gradient)
+        with np.errstate(all="ignore"):
+            low, high = self.slack / self.gradient, self.gradient / self.eigenvalue
+        return np.where(usable, low, 0), np.where(usable, high, np.inf)
+
+    def check(self, count: int, spheres: Iterable["SphereBound"] = ()) -> Proved | None:
+        """Whether the spheres that clear `count` cover its range. An empty range needs none."""
+        require(0 <= count < len(self.slack))
+        reached, high = (ends[count] for ends in self.lengths)
+        for sphere in sorted(spheres, key=lambda sphere: sphere.shell.low):
+            require(sphere.rays is self)
+            if sphere.shell.low <= reached and sphere.clears(count):
+                reached = max(reached, sphere.shell.high)
+        return Proved(self.relaxation, count) if reached >= high else None
+
+
+@dataclass(frozen=True, eq=False)
+class SphereBound:
+    """On the shell's sphere, J(S, δ) ≤ quadratic(δ / R) + totals[k] whenever |S| ≤ k."""
+
+    rays: RayBounds
+    shell: Shell
     quadratic: Quadratic
-    toll: float
-    most: int
+    totals: Floats
 
-    def blend(self, other: "Certificate") -> "Certificate":
-        return Certificate(
-            self.quadratic.blend(other.quadratic, _NEWEST),
-            _NEWEST * self.toll + (1 - _NEWEST) * other.toll,
-            min(self.most, other.most),
-        )
+    @cached_property
+    def maximum(self) -> float:
+        return self.quadratic.maximum()
 
-    def count_at(self, value: float) -> float:
-        """The k, not rounded, below which this value of the quadratic leaves J negative."""
-        if not value < 0:
-            return 0.0
-        beyond = self.most + 1.0
-        return beyond if self.toll * beyond <= -value else -value / self.toll
+    def clears(self, count: int) -> bool:
+        return count < len(self.totals) and bool(self.maximum + self.totals[count] < 0)
 
-
-@dataclass
-class ShellTuning:
-    """What a certificate is fitted to. It has no bearing on validity."""
-
-    centre: Floats
-    spread: Floats
-    """The mean and covariance of the worst directions δ."""
-    count: int
-    toll: float = 0.0
-    depths: Floats | None = None
-    """For whole groups, these set the multipliers."""
-
-    def approach(self, centre: Floats, spread: Floats, step: float) -> None:
-        move = centre - self.centre
-        self.centre = self.centre + step * move
-        self.spread = step * spread + (1 - step) * (self.spread + step * np.outer(move, move))
-
-
-class Spheres(ABC):
-    """A relaxation, ready for Theorem 2. The arrays hold one bound for each count from 0."""
-
-    gram: Floats  # G
-    slack: Floats  # Δ
-    gradient: Floats  # b̄
-    stiffness: Floats  # κ
-
-    @abstractmethod
-    def certificate(self, radius: float, discount: float, tuning: ShellTuning) -> Certificate:
-        """A bound on J over this sphere, where `discount` is 1 − η². Updates the tuning's toll."""
-
-
-def next_toll(tried: list[tuple[float, float]], count: int) -> float:
-    """The toll at which about `count` units pay, given how many did at the tolls `tried`."""
-    over = max((pair for pair in tried if pair[1] > count), default=None)
-    under = min((pair for pair in tried if pair[1] <= count), default=None)
-    if over and under:
-        share = np.clip((over[1] - count) / (over[1] - under[1]), 0.15, 0.85)
-        return float(over[0] + share * (under[0] - over[0]))
-    toll, used = tried[-1]
-    return float(toll * np.clip(used / count, 0.3, 3) ** (len(tried) / 2))
+    def blend(self, other: "SphereBound", weight: float) -> "SphereBound":
+        """An average of two bounds on the same sphere is another. This one has the `weight`."""
+        require(other.rays is self.rays and other.shell == self.shell and 0 <= weight <= 1)
+        shared = min(len(self.totals), len(other.totals))
+        totals = weight * self.totals[:shared] + (1 - weight) * other.totals[:shared]
+        quadratic = self.quadratic.blend(other.quadratic, weight)
+        return SphereBound(self.rays, self.shell, quadratic, totals)

@@ -1,24 +1,20 @@
 """Weighted columns net of their cells' means, made a block at a time and never held whole."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from copy import copy
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from zamrobust.arrays import Floats, Ints, row_blocks
-from zamrobust.bounds.check.sign.cells import Cells, RowSource
+from zamrobust.arrays import Floats, Ints, RowSource, row_blocks
+from zamrobust.bounds.check.sign.cells import Cells
 from zamrobust.models.qr import row_squares
 
 Column = NDArray[np.number | np.bool_]
 
 # A basis is held, and not made again at each use, if it has few entries or few of the columns.
 _SMALL, _NARROW = 2**19, 3
-
-
-def blocks(matrix: RowSource) -> Iterator[tuple[slice, Floats]]:
-    """All the rows, as many at a time as fit in cache."""
-    return ((rows, matrix[rows]) for rows in row_blocks(np.broadcast_to(0.0, matrix.shape)))
 
 
 class Within:
@@ -34,7 +30,7 @@ class Within:
         """The columns' lengths before the means are removed."""
         self.vanishing = np.zeros(self.shape[1], dtype=bool)
         """Which columns are all zero."""
-        self._means = np.zeros((self.shape[1], len(cells.sizes)))
+        self._means = np.zeros((self.shape[1], cells.count))
         for at, raw in enumerate([*columns, *self._targets]):
             column = np.asarray(raw * root_weights if at < len(columns) else raw, dtype=float)
             self.norms[at] = np.linalg.norm(column)
@@ -57,9 +53,10 @@ class Within:
             block -= np.multiply(means, cells.loading[rows], out=means)
         return block.T
 
-    def forget_targets(self) -> None:
-        width = len(self._columns)
-        self._targets, self._means, self.shape = [], self._means[:width], (self.shape[0], width)
+    def without_targets(self) -> "Within":
+        other, width = copy(self), len(self._columns)
+        vars(other).update(_targets=[], _means=self._means[:width], shape=(self.shape[0], width))
+        return other
 
 
 class Span:
@@ -76,14 +73,14 @@ class Span:
     @cached_property
     def leverage(self) -> Floats:
         """The rows' squared lengths."""
-        return np.concatenate([row_squares(block) for _, block in blocks(self)])
+        return np.concatenate([row_squares(self[rows]) for rows in row_blocks(self)])
 
     @cached_property
     def basis(self) -> Floats:
         """As large as the design, so only the proofs that need it form it."""
         basis = np.empty(self.shape)
-        for rows, block in blocks(self._source):
-            np.matmul(block, self.transform, out=basis[rows])
+        for rows in row_blocks(self._source):
+            np.matmul(self._source[rows], self.transform, out=basis[rows])
         return basis
 
     @property

@@ -1,1 +1,1 @@
-"""Finds certificates for the sign in OLS, WLS and 2SLS."""
+"""Finds proofs of the sign in OLS, WLS and 2SLS, by proposing parameters to `check.sign`."""

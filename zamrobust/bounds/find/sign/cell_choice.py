@@ -1,7 +1,7 @@
-"""Finds the dummies among the controls, and turns the rare ones into cells.
+"""Chooses which factors and dummies become cells.
 
 A rare dummy makes the design singular after a few deletions, which the proofs allow of a cell and
-not of a column. The choices here affect how tight a bound is, never whether it holds.
+not of a column.
 """
 
 from collections.abc import Sequence
@@ -9,76 +9,72 @@ from collections.abc import Sequence
 import numpy as np
 
 from zamrobust.arrays import Ints
-from zamrobust.bounds.check.sign.span import Column
+from zamrobust.bounds.budget import DUMMY_COLUMNS, Budget
+from zamrobust.bounds.check.kernel.proved import require
+from zamrobust.bounds.check.sign.controls import Controls, level_count, split_factors
+from zamrobust.bounds.check.sign.covariance import PartialCovariance
 
-_PEEK = 64
+# So many dummy columns are always affordable, and no more than the second number ever are.
+_FEW_LEVELS, _MOST_LEVELS = 32, 1000
+_MOST_DUMMY_ENTRIES = 6e7
+# So many intercepts that the model lacks cost next to nothing.
+_FREE_INTERCEPTS = 4
 
 
-class Dummies:
-    """`sets` holds the rows of each dummy and of each omitted base level, fewest first.
+def absorbs(factors: Sequence[Ints], rows: int, ample: bool) -> bool:
+    """Whether the largest factor should be cells. An `ample` budget allows more dummy columns."""
+    if not factors:
+        return True
+    # Columns can later be made cells, but not the reverse, so a small factor starts as columns.
+    levels = max(map(level_count, factors))
+    absorb = not (ample and levels * (len(factors) + rows // 10**5) <= _FEW_LEVELS)
+    columns = sum(map(level_count, split_factors(factors, absorb)[1]))
+    affordable = np.sqrt(Budget(ample).of(DUMMY_COLUMNS) / rows)
+    require(columns <= max(min(affordable, _MOST_DUMMY_ENTRIES / rows, _MOST_LEVELS), _FEW_LEVELS))
+    return absorb
 
-    Each set's indicator lies exactly in the span of the controls and the absorbed effects.
+
+def refine(
+    controls: Controls,
+    outliers: Ints,
+    *,
+    largest: float,
+    spare: float,
+    among: Sequence[Ints] | None = None,
+) -> Ints:
+    """Codes that split the cells along the dummies (or those `among`) of at most `largest` rows.
+
+    An intercept that the model does not have weakens the bound a little, so no more than `spare`
+    are added. They arise where a dummy cuts across cells, and where a row gets a cell to itself
+    because it is among the `outliers` or the few that carry a column.
     """
+    codes, sizes = controls.cells.codes.copy(), controls.cells.sizes
+    for rows in controls.dummies if among is None else among:
+        if len(rows) > largest:
+            break
+        inside = np.bincount(codes[rows], minlength=len(sizes))
+        cut = (inside > 0) & (inside < sizes)
+        cut[0] = inside[0] > 0
+        extra = int(cut.sum()) - 1
+        if 0 <= extra <= spare:
+            spare -= extra
+            renamed = np.where(cut, len(sizes) + np.cumsum(cut) - 1, np.arange(len(sizes)))
+            codes[rows] = renamed[codes[rows]]
+            sizes = np.concatenate([sizes - inside * cut, inside[cut]])
+    for rows in [*controls.sparse, outliers]:
+        if len(rows) <= min(spare, largest):
+            spare -= len(rows)
+            codes[rows] = codes.max() + 1 + np.arange(len(rows))
+    return codes
 
-    def __init__(self, columns: Sequence[Column], n_rows: int, *, absorbed: bool) -> None:
-        self.sets: list[Ints] = []
-        self._sparse: list[Ints] = []
-        bases = []
-        has_constant = absorbed
-        uncovered = np.zeros(n_rows, dtype=bool)
-        for values in columns:
-            if (values[:_PEEK] != values[0]).any() and values.all():
-                continue
-            if values[0] and (values == values[0]).all():
-                has_constant = True
-                continue
-            rows = np.flatnonzero(values != 0)
-            if len(rows) == 0 or (values[rows] != values[rows[0]]).any():
-                if len(rows) <= max(n_rows // 4, _PEEK):
-                    self._sparse.append(rows)
-                continue
-            self.sets.append(rows)
-            # A run of disjoint dummies is one factor, and the rows it misses are its base level.
-            if not uncovered[rows].all():
-                uncovered = np.ones(n_rows, dtype=bool)
-                bases.append(uncovered)
-            uncovered[rows] = False
-        if has_constant:
-            self.sets += [np.flatnonzero(base) for base in bases if base.any()]
-        self.sets.sort(key=len)
-        self._sparse.sort(key=len)
 
-    def refine(
-        self,
-        codes: Ints,
-        outliers: Ints,
-        *,
-        largest: float,
-        spare: float,
-        among: Sequence[Ints] | None = None,
-    ) -> Ints:
-        """Split the cells `codes` along the dummies (or those `among`) of at most `largest` rows.
-
-        An intercept that the model does not have weakens the bound a little, so no more than
-        `spare` are added. They arise where a dummy cuts across cells, and where a row gets a cell
-        to itself because it is among the `outliers` or the few that carry a column.
-        """
-        codes = codes.copy()
-        sizes = np.bincount(codes)
-        for rows in self.sets if among is None else among:
-            if len(rows) > largest:
-                break
-            inside = np.bincount(codes[rows], minlength=len(sizes))
-            cut = (inside > 0) & (inside < sizes)
-            cut[0] = inside[0] > 0
-            extra = int(cut.sum()) - 1
-            if 0 <= extra <= spare:
-                spare -= extra
-                renamed = np.where(cut, len(sizes) + np.cumsum(cut) - 1, np.arange(len(sizes)))
-                codes[rows] = renamed[codes[rows]]
-                sizes = np.concatenate([sizes - inside * cut, inside[cut]])
-        for rows in [*self._sparse, outliers]:
-            if len(rows) <= min(spare, largest):
-                spare -= len(rows)
-                codes[rows] = codes.max() + 1 + np.arange(len(rows))
-        return codes
+def cells_for(covariance: PartialCovariance, largest: float, sacrifice: float) -> Ints:
+    """Cells for the dummies in at most `largest` units, for about a share of the covariance."""
+    controls, units, among = covariance.controls, covariance.exact.units, None
+    if units.groups is not None:
+        among = [rows for rows in controls.dummies if len(np.unique(units.groups[rows])) <= largest]
+        largest = units.items
+    leverage = covariance.exact.leverage
+    outliers = np.flatnonzero(leverage > max(0.1, 10 * leverage.mean()))
+    spare = _FREE_INTERCEPTS + sacrifice * covariance.products.sum() * units.items
+    return refine(controls, outliers, largest=largest, spare=spare, among=among)

@@ -1,1 +1,0 @@
-"""Old paths, until their last users have moved."""

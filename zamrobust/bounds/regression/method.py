@@ -1,3 +1,0 @@
-from zamrobust.bounds.find.sign.method import RegressionSign
-
-__all__ = ["RegressionSign"]
