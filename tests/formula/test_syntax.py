@@ -143,6 +143,14 @@ def test_our_own_results_can_be_wrapped():
     assert ours.n_drop and wrapped.rows.equals(ours.rows)
 
 
+def test_a_marginal_effect_follows_relabelled_levels():
+    fit = zr.ols("y ~ x + factor(kind, labels = c('p', 'q', 'r'))", panel())
+    effect = fit.audit(zr.marginal_effect("kind", change=("a", "b")), method="amip")
+    assert effect.estimate == pytest.approx(
+        smf.ols("y ~ x + kind", panel()).fit().params["kind[T.b]"]
+    )
+
+
 def test_held_out_rows_get_the_same_terms():
     data = panel()
     held = data.tail(20)

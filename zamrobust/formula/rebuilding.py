@@ -1,7 +1,7 @@
-"""Builds a design's columns again from their names, with one variable set to other values.
+"""Builds a fit's columns and offset again, with some variables set to other values.
 
-Every library names a column after its factors, so this serves them all. A caller must check the
-columns against the fit's before it relies on them.
+A fit that patsy coded brings its own factors and contrasts. Other libraries name a column after its
+factors, which the evaluator then reads. A caller must check the columns against the fit's.
 """
 
 import ast
@@ -18,6 +18,7 @@ import patsy.builtins
 
 from zamrobust.arrays import Floats
 from zamrobust.errors import InputError, UnsupportedModelError
+from zamrobust.formula.categories import categories_in, codes_among
 from zamrobust.formula.columns import plain
 from zamrobust.formula.expressions import Compiler, Table
 from zamrobust.formula.factor import Factor
@@ -32,7 +33,7 @@ from zamrobust.sample import Sample
 Piece = tuple[str, str | None]
 """A factor's text, and the suffix that names its level or its column."""
 
-_KNOWN = {*FUNCTIONS, *("I", "Q", "cr", "cc")}
+_KNOWN = {*FUNCTIONS, "I", "Q", "cr", "cc"}
 _NUMPY = {"where", "clip", *(name for name, it in vars(np).items() if isinstance(it, np.ufunc))}
 
 
@@ -100,12 +101,12 @@ class NamedColumns:
         return {":".join(text + (suffix or "") for text, suffix in it): it for it in products}
 
     @cached_property
-    def _codes(self) -> dict[Piece, tuple[pd.Index, Floats]]:
+    def _codes(self) -> dict[Piece, tuple[Sequence[Any], Floats]]:
         """For each piece of a categorical factor of the spec, the levels and their numbers."""
         codes = {}
         for one in self._subterms:
             for factor, coding in one.contrast_matrices.items():
-                levels = pd.Index(self._spec.factor_infos[factor].categories, dtype=object)
+                levels = self._spec.factor_infos[factor].categories
                 for suffix, column in zip(coding.column_suffixes, coding.matrix.T, strict=True):
                     codes[factor.name(), suffix] = levels, column
         return codes
@@ -154,7 +155,7 @@ class NamedColumns:
 
     def _values(self, text: str, changed: Mapping[str, pd.Series]) -> Any:
         data = {name: changed.get(name, self.variable(name)) for name in self.variables(text)}
-        if (name := self.bare(text)) is not None:
+        if text not in self._learnt and (name := self.bare(text)) is not None:
             return data[name]
         try:
             with np.errstate(all="ignore"):
@@ -163,15 +164,15 @@ class NamedColumns:
             reason = str(error).partition("\n")[0].rstrip(".")
             raise UnsupportedModelError(f"{text} cannot be computed again: {reason}.") from None
 
-    def piece(self, piece: Piece, changed: Mapping[str, pd.Series]) -> Floats:
+    def _piece(self, piece: Piece, changed: Mapping[str, pd.Series]) -> Floats:
         text, suffix = piece
         values = self._values(text, changed)
         if suffix is None:
             return np.asarray(values, dtype=float).reshape(-1)
         if piece in self._codes:
-            (codes, found), (levels, numbers) = pd.factorize(pd.Series(values)), self._codes[piece]
-            places = np.append(levels.get_indexer(pd.Index(list(found), dtype=object)), -1)
-            return np.asarray(np.append(numbers, np.nan)[places[codes]])
+            levels, numbers = self._codes[piece]
+            places = codes_among(levels, categories_in(pd.Series(values)))
+            return np.asarray(np.append(numbers, np.nan)[places])
         level = suffix[1:-1].removeprefix("T.")
         if np.ndim(values) == 2:
             matrix = np.asarray(values, dtype=float)
@@ -179,15 +180,15 @@ class NamedColumns:
         codes, levels = pd.factorize(pd.Series(values))
         return np.array([*(is_level(it, level) for it in levels), False], dtype=float)[codes]
 
-    def product(self, pieces: list[Piece], changed: Mapping[str, pd.Series]) -> Floats:
+    def _product(self, pieces: list[Piece], changed: Mapping[str, pd.Series]) -> Floats:
         column = np.ones(len(self.sample))
         for piece in pieces:
-            column *= self.piece(piece, changed)
+            column *= self._piece(piece, changed)
         return column
 
     def matrix(self, names: Sequence[str], changed: Mapping[str, pd.Series]) -> Floats:
         """These columns on the fitted rows, with the `changed` variables in place of their own."""
-        columns = [self.product(self.pieces(name), changed) for name in names]
+        columns = [self._product(self.pieces(name), changed) for name in names]
         return np.column_stack(columns) if columns else np.empty((len(self.sample), 0))
 
     def column_variables(self, name: str) -> list[str]:
