@@ -41,6 +41,14 @@ class Formula:
     removed: tuple[str, ...] = ()
     """The columns that a row needs although no term uses them: in R, `z` in `y ~ . - z`."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # patsy's terms do not pickle, and Dask's workers need the formula.
+        parts = [[term.factors for term in part] for part in self.parts]
+        return _unpickled, (
+            {**vars(self), "outcome": [], "regressors": [], "instruments": None},
+            parts,
+        )
+
     @property
     def parts(self) -> list[list[patsy.Term]]:
         parts = [self.outcome, self.regressors]
@@ -67,3 +75,7 @@ class Formula:
         text = FormulaText(patsy.ModelDesc(self.outcome, self.regressors).describe())
         text.sides = [[term.factors for term in part] for part in self.parts[:2]]
         return text
+
+
+def _unpickled(fields: dict[str, Any], parts: list[list[tuple[Any, ...]]]) -> Formula:
+    return Formula(**fields).with_parts(list(map(patsy.Term, part)) for part in parts)
