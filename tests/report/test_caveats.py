@@ -71,8 +71,10 @@ def test_lost_identification_is_reported_if_it_comes_first():
     data = simulate(0, 200).assign(treat=(np.arange(200) < 3) * 1.0)
     sturdy = zr.ols("y ~ treat", data.assign(y=data.y + 8 * data.treat)).audit("treat")
     for text in (sturdy, sturdy.summary()):
-        assert "Dropping 3 rows can leave treat unidentified" in flat(text)
-    assert "unidentified count for no target: 3 rows" in flat(zr.AuditTable({"A": sturdy}))
+        assert "Some set of 3 rows leaves treat unidentified" in flat(text)
+    assert "unidentified do not count; the smallest seen has 3 rows" in flat(
+        zr.AuditTable({"A": sturdy})
+    )
     assert json.loads(sturdy.to_json())["audits"][0]["unidentified_at"] == 3
     data.loc[:2, "y"] = [5, -1, -1]
     fragile = zr.ols("y ~ treat", data).audit("treat", targets="sign")

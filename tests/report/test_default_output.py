@@ -51,7 +51,7 @@ def test_the_largest_share_is_that_of_the_hosts_refits(panel):
     line = audit.concentration().loc["rows"]
     assert (line.largest, line.flagged, line.largest_share) == (3, True, pytest.approx(share))
     for text in (audit, audit.summary(), audit.to_html()):
-        assert f"Without row 3 it is {without[3]:.3f}" in flat(text)
+        assert f"Without row 3 the estimate is {without[3]:.3f}" in flat(text)
     (record,) = json.loads(audit.to_json())["audits"][0]["concentration"]
     assert record["without_largest"] == pytest.approx(without[3])
     assert audit.to_frame().loc[0, ["largest_share", "concentrated"]].tolist() == [
@@ -102,6 +102,61 @@ def test_notes_give_the_errors_weights_and_effects(panel, fitted):
         assert "Errors clustered by state (30 clusters). Weighted by people." in text
         assert "for state and year." in text
     assert json.loads(audit.to_json())["audits"][0]["covariance"]["clusters"][0]["count"] == 30
+
+
+@pytest.mark.parametrize(
+    ("scale", "columns", "note"),
+    [
+        (1, {"thousands": 1e-3, "people": 1}, "Weighted by people."),
+        (2, {"people": 1}, "Weights proportional to people."),
+        (2, {"thousands": 1e-3, "people": 1}, "Weighted."),
+        (1, {"adults": 1, "people": 1}, "Weighted."),
+    ],
+)
+def test_notes_name_the_weights_only_where_that_is_certain(panel, scale, columns, note):
+    data = panel[["x", "y"]].assign(**{name: by * panel.people for name, by in columns.items()})
+    results = smf.wls("y ~ x", data, weights=scale * panel.people).fit()
+    assert note in zr.audit(results, "x", method="amip").to_markdown()
+
+
+@pytest.mark.parametrize(
+    ("columns", "note"),
+    [
+        (["area", "fips", "state"], "Errors clustered by state (30"),
+        (["area", "fips"], "Errors clustered by fips (30"),
+        (["area"], "Clustered errors (30"),
+        (["capital", "state"], "Clustered errors (30"),
+    ],
+)
+def test_notes_name_the_clusters_only_where_that_is_certain(panel, columns, note):
+    codes = pd.factorize(panel.state)[0]
+    data = panel.assign(area=np.sqrt(codes + 2), fips=codes + 10, capital=panel.state + " City")
+    model = smf.ols("y ~ x", data[["x", "y", *columns]])
+    results = model.fit(cov_type="cluster", cov_kwds={"groups": codes})
+    assert note in zr.audit(results, "x", method="amip").to_markdown()
+
+
+def test_notes_use_the_names_that_pyfixest_keeps(panel):
+    twins = pd.concat([panel.add_suffix("_copy"), panel], axis=1)
+    text = zr.audit(with_pyfixest(twins), "x", data=twins, method="amip").to_markdown()
+    assert "Weighted by people. Fixed effects for state and year." in text
+
+
+def test_few_groups_of_a_logit_have_the_shares_of_the_hosts_refits(panel):
+    data = panel.assign(won=1 * (panel.y > 0), region=np.digitize(panel.z, [-1.5, -1, 0, 0.3]))
+    results = smf.logit("won ~ x + z", data).fit(disp=0)
+    refits = [smf.logit("won ~ x + z", data[data.region != at]).fit(disp=0) for at in range(5)]
+    squares = np.square([refit.params.x - results.params.x for refit in refits])
+    by_region = zr.audit(results, "x", unit="region", method="amip").concentration()
+    assert by_region.largest_share["region"] == pytest.approx(squares.max() / squares.sum())
+    assert "row holds about" in flat(zr.audit(results, "x", method="amip"))
+
+
+def test_a_tables_notes_name_every_flagged_audit(panel, audit):
+    flagged = zr.ols("y ~ one | state + year", panel, cluster="state").audit("one", method="amip")
+    table = zr.AuditTable(dict.fromkeys("ABCD", flagged) | {"E": audit})
+    assert "carry the estimate in A, B, C and D." in table.to_markdown()
+    assert "carry the estimate in 4 results." in table.summary()
 
 
 def test_notes_set_apart_only_the_fits_that_differ(panel):

@@ -74,4 +74,4 @@ def test_a_list_that_would_take_long_is_left_to_be_asked_for():
 
 def test_a_table_says_that_bare_labels_are_rows():
     audit = zr.ols("y ~ x", simulate(100, 0.1)).audit("x", targets="sign")
-    assert "drop the row labelled" in flat(zr.AuditTable({"A": audit}).to_text())
+    assert "drop row " in flat(zr.AuditTable({"A": audit}).to_text())

@@ -46,11 +46,23 @@ def _renamed(clusters: Grouping, name: str) -> Grouping:
     return renamed
 
 
+def _is_measurement(labels: pd.Index) -> bool:
+    """A state's area sets the states apart too, but it is no name for them."""
+    return labels.dtype.kind == "f" and bool((labels.to_numpy(float) % 1).any())
+
+
 def named_as_in(sample: Sample, clusters: Grouping, otherwise: str = "clusters") -> Grouping:
-    """The same groups. Nameless ones take the name and labels of a column that forms them too."""
+    """The same groups. Nameless ones take the name and labels of a column that forms them too.
+
+    Of several such columns, prefer the one with the values that the fit was given, then a level of
+    the index, then one of text. If that leaves a choice, the groups stay nameless.
+    """
     if name := column_of(clusters):
         return _renamed(clusters, name)
-    matches = [groups for it in fitted_columns(sample) if (groups := _same_groups(it, clusters))]
-    # Of a state's name and its number, prefer the one that the fit was given.
-    matches.sort(key=lambda groups: list(groups.labels) != list(clusters.labels))
-    return matches[0] if matches else _renamed(clusters, otherwise)
+    found = (_same_groups(column, clusters) for column in fitted_columns(sample))
+    matches = list({groups.name: groups for groups in found if groups}.values())
+    given = [it for it in matches if list(it.labels) == list(clusters.labels)]
+    matches = given or [it for it in matches if not _is_measurement(it.labels)]
+    matches = [it for it in matches if it.name in sample.labels.names] or matches
+    matches = [it for it in matches if it.labels.dtype.kind == "O"] or matches
+    return matches[0] if len(matches) == 1 else _renamed(clusters, otherwise)

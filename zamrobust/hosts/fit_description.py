@@ -60,31 +60,36 @@ def _errors(covariance: Covariance | None, cov_type: str | None, sample: Sample)
     return "robust errors" * (covariance is not None)
 
 
-def _is_proportional(column: pd.Series, weights: Floats) -> bool:
-    """linearmodels rescales its weights."""
-    if column.dtype.kind not in "iuf":
-        return False
+def _scale_of(column: pd.Series, weights: Floats) -> float | None:
+    """The column over the weights, if that is the same in every row."""
+    if column.dtype.kind not in "biuf":
+        return None
     values = column.to_numpy(float, na_value=np.nan)
-    if not 0 < values.max() < np.inf:
-        return False
-    return np.allclose(values / values.max(), weights / weights.max(), rtol=1e-6, atol=0)
+    scale = float(values.max() / weights.max())
+    is_multiple = 0 < scale < np.inf and np.allclose(values, scale * weights, rtol=1e-6, atol=0)
+    return scale if is_multiple else None
 
 
 def _weights(weights: Floats | None, sample: Sample) -> str:
-    """The libraries keep the weights, and forget their column."""
+    """Most libraries forget the weights' column, and linearmodels also rescales them."""
     if weights is None or weights.min() == weights.max():
         return ""
-    found = (it.name for it in fitted_columns(sample) if _is_proportional(it, weights))
-    return next((f"weighted by {name}" for name in found), "weighted")
+    scales = {it.name: scale for it in fitted_columns(sample) if (scale := _scale_of(it, weights))}
+    equal = [name for name, scale in scales.items() if abs(scale - 1) < 1e-6]
+    if len(equal) == 1:
+        return f"weighted by {equal[0]}"
+    return f"weights proportional to {next(iter(scales))}" if len(scales) == 1 else "weighted"
 
 
-def _effects(factors: Sequence[Grouping], coefficients: Sequence[str], sample: Sample) -> str:
+def _effects(
+    factors: Sequence[Grouping], names: Sequence[str], coefficients: Sequence[str], sample: Sample
+) -> str:
     dummies = [found[1] for found in map(_DUMMY.fullmatch, coefficients) if found]
-    absorbed = _grouped_by(factors, sample)
+    absorbed = names or _grouped_by(factors, sample)
     if factors and not absorbed:
         return f"fixed effects ({_counts(factors)} levels)"
-    names = " and ".join(dict.fromkeys([*absorbed, *dummies]))
-    return f"{'fixed effects' if factors else 'dummies'} for {names}" * bool(names)
+    listed = " and ".join(dict.fromkeys([*absorbed, *dummies]))
+    return f"{'fixed effects' if factors else 'dummies'} for {listed}" * bool(listed)
 
 
 def describe_fit(
@@ -93,11 +98,14 @@ def describe_fit(
     covariance: Covariance | None,
     cov_type: str | None,
     coefficients: Sequence[str],
+    weights_column: str | None,
+    effect_names: Sequence[str],
 ) -> FitDescription:
+    """The names of the weights and effects are those that the fitting library has kept, if any."""
     clusters = covariance.clusters if covariance else ()
     return FitDescription(
         _errors(covariance, cov_type, sample),
         f"{_counts(clusters)} clusters" * bool(clusters),
-        _weights(model.weights, sample),
-        _effects(getattr(model, "factors", ()), coefficients, sample),
+        f"weighted by {weights_column}" if weights_column else _weights(model.weights, sample),
+        _effects(getattr(model, "factors", ()), effect_names, coefficients, sample),
     )

@@ -32,7 +32,8 @@ class Provenance:
     def __init__(self, host: Host, formula: str | None = None) -> None:
         results, self._model, self._sample = host.results, host.model, host.sample
         self._coefficients, self._zero_weights = host.names, host.counted_zero_weights
-        self._weights_column = host.weights_column
+        self._weights_column = host.weights_column or _first_text((results, "_weights_name"))
+        self._effect_names = (_first_text((results, "_fixef")) or "").replace("+", " ").split()
         self.formula = formula or _first_text(
             (getattr(results, "model", None), "formula"), (results, "_fml")
         )
@@ -45,9 +46,8 @@ class Provenance:
     @cached_property
     def fit_description(self) -> FitDescription:
         model, errors = self._model, (self._covariance, self.cov_type)
-        phrases = describe_fit(model, self._sample, *errors, self._coefficients)
-        if self._weights_column is not None:
-            phrases = replace(phrases, weights=f"weighted by {self._weights_column}")
+        names = self._coefficients, self._weights_column, self._effect_names
+        phrases = describe_fit(model, self._sample, *errors, *names)
         return replace(phrases, zero_weights=self._zero_weights)
 
     @property

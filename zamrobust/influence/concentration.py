@@ -24,6 +24,8 @@ from zamrobust.question.units import Units
 FEW_UNITS = 4
 """Fewer effective units than this are flagged. Clean data seldom are: see the manual's rates."""
 _MOST_LEADERS, _LEAST_LEADING_SHARE = 3, 0.1
+# A score approximates a large group badly, so few groups are refitted if the work is small.
+_MOST_REFITTED_GROUPS, _MOST_REFIT_WORK = 15, 1e8
 
 
 def _few(effective: float) -> bool:
@@ -96,9 +98,18 @@ class _Spread:
     def _change_without(self, unit: int) -> float:
         return self._carrier_refits.without(unit) - self._carrier.full.estimate
 
+    def _refit_each(self) -> Floats:
+        return np.array([self._change_without(unit) for unit in range(self._units.count)])
+
     def _from_scores(self) -> Changes:
         full, groups = self._carrier.full.per_row(), self._units.grouping
         changes, exact = full.changes_without(groups)
+        count = self._units.count
+        is_cheap = count <= _MOST_REFITTED_GROUPS and count * self._carrier.cost <= _MOST_REFIT_WORK
+        if groups and is_cheap and not exact:
+            refitted = self._refit_each()
+            failed = np.isnan(refitted)
+            return Changes(np.where(failed, np.nan_to_num(changes), refitted), not failed.any())
         # A score cannot show that the estimate is lost without a unit, as with one treated state.
         doubtful = np.isnan(changes) if exact else np.isnan(changes) | (self._leverage > 0.5)
         if not doubtful.any():
@@ -115,7 +126,7 @@ class _Spread:
         ledger, units = self._carrier.ledger, self._units
         assert ledger
         if not ledger.unknown(map(units.rows, np.arange(units.count)[:, None])):
-            changes = np.array([self._change_without(unit) for unit in range(units.count)])
+            changes = self._refit_each()
             if not np.isnan(changes).any():
                 return Changes(changes, exact=True)
         raise UnsupportedModelError(

@@ -49,48 +49,42 @@ def listed(names: Sequence[str], conjunction: str = "and") -> str:
     return f" {conjunction} ".join(filter(None, [comma.join(names[:-1]), *names[-1:]]))
 
 
-def some_of(labels: Sequence[str], total: int) -> str:
+def some_of(labels: Sequence[str], total: int, *, name_all: bool = False) -> str:
     """Some of a table's audits: by their labels if they are few, and else by their number."""
     if len(labels) == total > 1:
         return "both results" if total == 2 else f"all {total:,} results"
-    return (
-        listed(list(map(str, labels)))
-        if len(labels) <= _NAMED_AUDITS
-        else f"{len(labels):,} results"
-    )
+    if name_all or len(labels) <= _NAMED_AUDITS:
+        return listed(list(map(str, labels)))
+    return f"{len(labels):,} results"
 
 
-def _in_order(labels: pd.Index) -> pd.Index:
-    return labels.sort_values() if labels.dtype.kind in "iufM" else labels
+def of_units(sample: Sample, labels: pd.Index, noun: str, conjunction: str = "and") -> str:
+    """Such as `Ohio and Texas`. Numbers would read as counts, so they follow their column's name.
 
-
-def of_set(audit: AuditResult, dropped: Dropped) -> str:
-    """The members of a small set, such as `state Ohio and Texas`; nothing for any other."""
-    if dropped.n_drop is None or dropped.n_drop > SMALL:
-        return ""
-    labels = _in_order(dropped.rows if dropped.groups is None else dropped.groups)
-    return _introduced(labels, of_labels(audit.sample, labels), "and")
-
-
-def as_object(audit: AuditResult, dropped: Dropped) -> str:
-    """The same, to follow a verb: bare labels need their noun there."""
-    who = of_set(audit, dropped)
-    if not who.startswith("labelled "):
-        return who
-    return f"the {wording.noun(audit)}{'s' * (dropped.n_drop != 1)} {who}"
-
-
-def _introduced(labels: pd.Index, names: Sequence[str], conjunction: str) -> str:
-    """Bare numbers would read as counts, so they follow the name of their column."""
+    Where the column has none, the `noun` stands in for it.
+    """
+    names = of_labels(sample, labels.sort_values() if labels.dtype.kind in "iufM" else labels)
     text = listed(names, conjunction)
     if not text[:1].isdigit():
         return text
-    columns = "/".join(str(name) for name in labels.names if name is not None)
-    return f"{columns or 'labelled'}{'s' * (columns == 'row' and len(names) > 1)} {text}"
+    lead = "/".join(str(name) for name in labels.names if name is not None) or noun
+    is_plural = lead in ("row", "group") and len(names) > 1 and conjunction == "and"
+    return f"{lead}{'s' * is_plural} {text}"
+
+
+def _members(dropped: Dropped) -> pd.Index:
+    return dropped.rows if dropped.groups is None else dropped.groups
+
+
+def of_set(audit: AuditResult, dropped: Dropped, noun: str = "labelled") -> str:
+    """The members of a small set, and nothing for any other. The default `noun` follows a count."""
+    if dropped.n_drop is None or dropped.n_drop > SMALL:
+        return ""
+    return of_units(audit.sample, _members(dropped), noun)
 
 
 def singles(subject: Subject, target: str) -> str:
-    """A sentence, if the set found is one unit and others may do the same."""
+    """If the set found is one unit: a sentence on which others do the same."""
     audit = subject.result
     if audit[target].n_drop != 1:
         return ""
@@ -99,7 +93,8 @@ def singles(subject: Subject, target: str) -> str:
         return f"Other single {noun}s may do it too."
     if len(labels) < 2:
         return f"No other single {noun} does."
-    who = ""
-    if len(labels) <= SMALL:
-        who = f": {_introduced(labels, of_labels(audit.sample, _in_order(labels)), 'or')}"
-    return f"Any one of {len(labels):,} {noun}s does it{who}."
+    others = labels[~labels.isin(_members(audit[target]))]
+    # Rows that share a label cannot be told apart by it.
+    if len(labels) > SMALL or len(others) != len(labels) - 1:
+        return f"Any one of {len(labels):,} {noun}s does it."
+    return f"So does {of_units(audit.sample, others, noun, 'or')} alone."

@@ -46,7 +46,7 @@ def _members(subject: Subject) -> str:
     sets = {
         wording.target_name(audit, target): who
         for target, finding in audit.findings.items()
-        if (who := names.as_object(audit, finding))
+        if (who := names.of_set(audit, finding, wording.noun(audit)))
     }
     return " ".join(
         f"{names.listed(targets).capitalize()}: drop {who}."
@@ -119,7 +119,7 @@ def _reading(subjects: Subjects, keys: Collection[str]) -> Iterator[str]:
             yield "Where only the approximation was asked for, no search was made."
     yield marks.BOUND * ("lower_bound" in keys)
     yield from _columns(audits, keys)
-    sizes = "Sets that leave the estimate unidentified count for no target: {}."
+    sizes = "Sets that leave the estimate unidentified do not count; the smallest seen has {}."
     yield _note(subjects, _unidentified, sizes)
 
 
@@ -151,6 +151,6 @@ def under_table(
     if single:
         yield " ".join(who_carries.warnings(subject))
     else:
-        yield " ".join(who_carries.of_many(subjects))
+        yield " ".join(who_carries.of_many(subjects, name_all=True))
     if not paper:
         yield _advice([subject.result for subject in subjects.values()], keys)

@@ -20,7 +20,7 @@ def _opening(subject: Subject, name: str) -> Iterator[str]:
     sample = wording.sample_size(audit) + f", with {errors}" * bool(errors)
     if test is None:
         fit = wording.fit(audit, audit, "first-stage F")
-        yield f"The estimate for {name} is {fit}, from {sample}."
+        yield f"The estimate{f' for {name}' * (name != 'estimate')} is {fit}, from {sample}."
         if audit.null != 0 or audit.level != wording.USUAL_LEVEL:
             yield f"Tests are against {audit.null:g}, at the {wording.test_size(audit)} level."
         return
@@ -112,17 +112,18 @@ def _approximation(audit: AuditResult, findings: list[Finding]) -> Iterator[str]
     if not asked:
         yield "The linear approximation finds no set, which proves nothing."
         return
-    *sizes, last = (amip.n_drop or 0 for amip in asked.values())
-    counts = names.listed([*(f"{size:,}" for size in sizes), wording.counted(audit, last)])
+    sizes = [amip.n_drop for amip in asked.values()]
+    counts = names.listed([f"{size:,}" for size in sizes])
+    counts += f" {wording.noun(audit)}{'s' * (sizes != [1])}"
     if len(asked) < len(findings):
         counts += f" for the {names.listed(list(asked))} of these, and otherwise finds no set"
-    elif sizes:
+    elif len(sizes) > 1:
         counts += ", in that order"
     yield f"The linear approximation asks for {counts}."
     for outcome, fitted in (("misses the target", True), ("cannot be fitted", False)):
         amips = (it for it in asked.values() if (it.estimate is not None) == fitted)
         if failed := list(dict.fromkeys(f"{it.n_drop:,}" for it in amips if marks.missed(it))):
-            yield f"Without its {names.listed(failed, 'or')}, the refit {outcome}."
+            yield f"The refit without its set of {names.listed(failed, 'or')} {outcome}."
 
 
 def summarize(subject: Subject, label: str) -> Prose:

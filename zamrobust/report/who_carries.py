@@ -27,40 +27,41 @@ def _variance(audit: AuditResult) -> str:
     return f"the {'tested ' * bool(audit.test)}estimate's variance"
 
 
+def _share(one: Concentration, share: float) -> str:
+    text = percent(share)
+    return "about " * (not one.exact and text[0].isdigit()) + text
+
+
 def _named(audit: AuditResult, one: Concentration, label: object) -> str:
-    """A bare number follows the name of its column."""
-    column = audit.sample.labels.name if one.name == "rows" else one.name
-    (text,) = names.of_labels(audit.sample, pd.Index([label], name=column, tupleize_cols=False))
-    return (
-        f"{noun(one) if column in (None, 'clusters') else column} {text}"
-        if text[:1].isdigit()
-        else text
-    )
+    column = {"rows": audit.sample.labels.name, "clusters": None}.get(one.name, one.name)
+    labels = pd.Index([label], name=column, tupleize_cols=False)
+    return names.of_units(audit.sample, labels, noun(one))
 
 
-def _carried(audit: AuditResult, one: Concentration) -> Iterator[str]:
-    """For a flagged grouping: its leading units, and the fit without the first."""
-    (largest, share), *others = [(_named(audit, one, at), percent(it)) for at, it in one.leaders]
-    lead = f"Few {noun(one)}s carry the estimate"
+def _carried(audit: AuditResult, one: Concentration, is_first: bool) -> Iterator[str]:
+    """For a flagged grouping: its leading units, and the fit without the largest."""
+    largest = _named(audit, one, one.largest)
     if one.essential:
         yield f"One {noun(one)} carries the estimate: without {largest} it is not identified."
         return
-    parts = [f"{largest} holds {share} of its variance", *map(" ".join, others)]
-    yield f"{lead}: {names.listed(parts)}."
+    lead = f"Few {noun(one)}s carry the estimate" if is_first else f"By {one.name} too"
+    others = [f"{_named(audit, one, at)} ({percent(share)})" for at, share in one.leaders[1:]]
+    rest = f", ahead of {names.listed(others)}" * bool(others)
+    yield f"{lead}: {largest} holds {_share(one, one.largest_share)} of its variance{rest}."
     if one.without_largest is not None:
-        what = "the statistic" if audit.test else "it"
-        yield f"Without {largest} {what} is {wording.value(audit, one.without_largest)}."
+        value = wording.value(audit, one.without_largest)
+        yield f"Without {largest}{',' if audit.test else ' the estimate is'} {value}."
 
 
 def warnings(subject: Subject) -> Iterator[str]:
     """A passage for each flagged grouping."""
-    for one in subject.concentrations.values():
-        sentences = list(_carried(subject.result, one)) if one.flagged else []
-        if one.few_clusters or (one.flagged and one.effective >= FEW_UNITS):
+    flagged = [one for one in subject.concentrations.values() if one.flagged]
+    for one in flagged:
+        sentences = list(_carried(subject.result, one, one is flagged[0]))
+        if one.few_clusters or one.effective >= FEW_UNITS:
             few = f"In effect {one.by_design:.1f} of the {one.units:,} {noun(one)}s identify it"
             sentences.append(few + f", {_UNRELIABLE}" * one.few_clusters + ".")
-        if sentences:
-            yield " ".join(sentences)
+        yield " ".join(sentences)
 
 
 def sentences(subject: Subject) -> Iterator[str]:
@@ -70,22 +71,24 @@ def sentences(subject: Subject) -> Iterator[str]:
         yield from warnings(subject)
     elif levels:
         first, *others = levels
-        parts = [f"{noun(first)} holds {percent(first.largest_share)} of "]
-        parts[0] += _variance(subject.result)
+        share = _share(first, first.largest_share)
+        parts = [f"{noun(first)} holds {share} of {_variance(subject.result)}"]
         for one in others:
             which = f" by {one.name}" * (len(others) > 1)
-            parts.append(f"the largest {noun(one)}{which} {percent(one.largest_share)}")
+            parts.append(f"the largest {noun(one)}{which} {_share(one, one.largest_share)}")
         yield f"The largest single {', and '.join(parts)}."
 
 
-def of_many(subjects: Subjects) -> Iterator[str]:
-    """Which of a table's audits are flagged."""
+def of_many(subjects: Subjects, *, name_all: bool = False) -> Iterator[str]:
+    """Which of a table's audits are flagged. Without `name_all`, many are only counted."""
     levels = {label: subject.concentrations.values() for label, subject in subjects.items()}
+
+    def where(labels: list[str]) -> str:
+        return names.some_of(labels, len(subjects), name_all=name_all)
+
     flagged = {at: [one for one in ones if one.flagged] for at, ones in levels.items()}
-    nouns = sorted({f"{noun(one)}s" for ones in flagged.values() for one in ones})
-    if nouns:
-        where = names.some_of([at for at, ones in flagged.items() if ones], len(subjects))
-        yield f"Few {names.listed(nouns, 'or')} carry the estimate in {where}."
+    if nouns := sorted({f"{noun(one)}s" for ones in flagged.values() for one in ones}):
+        carried = where([at for at, ones in flagged.items() if ones])
+        yield f"Few {names.listed(nouns, 'or')} carry the estimate in {carried}."
     if few := [at for at, ones in levels.items() if any(one.few_clusters for one in ones)]:
-        where = names.some_of(few, len(subjects))
-        yield f"Few clusters identify it in {where}, {_UNRELIABLE} there."
+        yield f"Few clusters identify it in {where(few)}, {_UNRELIABLE} there."

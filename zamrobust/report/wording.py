@@ -194,11 +194,11 @@ def identification(audit: AuditResult) -> str:
         return ""
     if audit.test:
         return (
-            f"Dropping {counted(audit, size)} can leave a restriction unidentified, or without a "
+            f"Some set of {counted(audit, size)} leaves a restriction unidentified, or without a "
             "variance. Such a set gives no test, so it does not count."
         )
     return (
-        f"Dropping {counted(audit, size)} can leave {audit.param} unidentified. "
+        f"Some set of {counted(audit, size)} leaves {audit.param} unidentified. "
         "Such a set gives no estimate, so it counts for no target."
     )
 
