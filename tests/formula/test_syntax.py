@@ -252,6 +252,12 @@ def test_rs_name_is_refused_for_another_quantity(frame):
             unlike.influence(word)
 
 
+def test_without_an_intercept_r_gives_the_first_factor_every_level():
+    assert zr.ols("y ~ x / kind", panel()).influence("x:kindb").param == "x:kind[T.b]"
+    with pytest.raises(zr.InputError, match="otherwise"):
+        zr.ols("y ~ 0 + x / kind", panel()).influence("x:kindb")
+
+
 def test_mentions_need_no_header():
     found = mentions("log(y) ~ first.treat + x.shift(1) + . | a^b", (), "`c d` > 1", ["e", "f:g"])
     assert found.codes[:3] == ("log(y)", "Q('first.treat')", "x.shift(1)")

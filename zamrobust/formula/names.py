@@ -29,23 +29,27 @@ class _UnlikeR(str):
     """The name of a column that is another quantity than the one R prints under a like name."""
 
 
+def _with_contrasts(subterm: Any) -> set[Any]:
+    codings = subterm.contrast_matrices.items()
+    return {factor for factor, it in codings if len(it.column_suffixes) < len(it.matrix)}
+
+
 def _is_coded_as_in_r(term: patsy.Term, spec: Any, numeric: set[Any]) -> bool:
     """R gives a factor contrasts if the rest of its term is within an earlier term."""
     own, subterms, at = set(term.factors), spec.term_codings[term], spec.terms.index(term)
     if len(subterms) != 1 or set(subterms[0].factors) != own:
         return False
+    lower = [set(it.factors) for it in spec.terms if len(it.factors) < len(own)]
     # patsy has reordered the terms with other numeric factors, so any of those may be earlier.
-    earlier = [
+    earlier = lower + [
         set(it.factors)
         for place, it in enumerate(spec.terms)
-        if len(it.factors) < len(own)
-        or (len(it.factors) == len(own) and (place < at or (own ^ set(it.factors)) & numeric))
+        if len(it.factors) == len(own) and (place < at or (own ^ set(it.factors)) & numeric)
     ]
-    return all(
-        (len(coding.column_suffixes) < len(coding.matrix))
-        == any(own - {factor} <= other for other in earlier)
-        for factor, coding in subterms[0].contrast_matrices.items()
-    )
+    in_r = {it for it in own - numeric if any(own - {it} <= other for other in earlier)}
+    # Without an intercept, R gives the first categorical factor a dummy for every level.
+    may_be_first = set() not in lower and all(other <= numeric for other in lower)
+    return _with_contrasts(subterms[0]) == in_r and not (may_be_first and in_r)
 
 
 def marked_names(names: Sequence[str], spec: Any) -> list[str]:
@@ -60,7 +64,9 @@ def marked_names(names: Sequence[str], spec: Any) -> list[str]:
             continue
         for other, span in spec.term_slices.items():
             factors = set(other.factors)
-            if factors & numeric == own & numeric and (factors <= own or (factors & own) - numeric):
+            # A term without contrasts holds the level from which the others are measured.
+            is_base = not all(map(_with_contrasts, spec.term_codings[other]))
+            if factors & numeric == own & numeric and (is_base or (factors & own) - numeric):
                 unlike.update(spec.column_names[span])
     return [_UnlikeR(name) if name in unlike else name for name in names]
 
