@@ -13,6 +13,7 @@ Bools = NDArray[np.bool_]
 NO_ROWS: Ints = np.empty(0, dtype=np.intp)
 
 BLOCK_ENTRIES = 2**16
+"""Half a megabyte of floats, which a core's cache holds together with a few temporaries."""
 
 
 class RowSource(Protocol):
@@ -29,6 +30,19 @@ def row_blocks(matrix: RowSource) -> Iterator[slice]:
     rows, columns = matrix.shape
     step = max(BLOCK_ENTRIES // max(columns, 1), 8 * columns)
     return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def stack_columns(*parts: Floats) -> Floats:
+    """A column-major copy of the parts side by side, in float64."""
+    matrices = [part.reshape(len(part), -1) for part in parts if part.size]
+    data = np.empty((len(parts[-1]), sum(part.shape[1] for part in matrices)), order="F")
+    for rows in row_blocks(data):
+        np.concatenate([part[rows] for part in matrices], axis=1, out=data[rows])
+    return data
+
+
+def weigh(values: Floats, weights: Floats | None) -> Floats:
+    return values if weights is None else weights * values
 
 
 def ratio(top: Floats | float, bottom: Floats) -> Floats:

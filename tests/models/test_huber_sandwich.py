@@ -28,6 +28,7 @@ def sample(n=200, seed=0, slope=0.3):
 
 def by_hand(df, weights=None, cluster=None, cov_type=None):
     """RLM on repeated rows, with the estimating equations' slope by finite differences."""
+    df = df if weights is None else df[df[weights] > 0]
     w = np.ones(len(df), dtype=int) if weights is None else df[weights].to_numpy()
     fit = smf.rlm(FORMULA, df.iloc[np.repeat(np.arange(len(df)), w)]).fit(
         conv="coefs", tol=1e-13, maxiter=999
@@ -122,7 +123,7 @@ def test_the_results_agree_with_themselves_and_ignore_units():
         [fit.pvalues["x"], *fit.conf_int().loc["x"]], [audit.pvalue, *audit.conf_int]
     )
     assert "cluster" in str(fit.summary()) and zr.wrap(fit.results).host is fit.host
-    assert np.allclose(fit.predict(df), fit.fittedvalues)
+    assert np.allclose(fit.predict(df[df.w > 0]), fit.fittedvalues)
     scaled = zr.huber(FORMULA, df.assign(w=df.w / 7e9, y=1e6 * df.y), cluster="g", weights="w")
     assert np.allclose(scaled.bse, 1e6 * fit.bse)
 

@@ -10,7 +10,6 @@ from support.claims import KINDS, Claim
 import zamrobust as zr
 from zamrobust.cli import main
 from zamrobust.models.glm.families import Binomial, NegativeBinomial, PowerVariance
-from zamrobust.models.glm.means import log_mean_curve, mean_curve
 
 
 @pytest.mark.parametrize("seed", [1, 2, 4])
@@ -69,7 +68,7 @@ def test_the_scores_of_get_margeff_are_finite_differences(frame, name, options):
     assert np.allclose(scores, (more - fewer) / 2, rtol=2e-3, atol=0)
 
 
-@pytest.mark.parametrize("curve", [mean_curve, log_mean_curve])
+@pytest.mark.parametrize("of_log", [False, True])
 @pytest.mark.parametrize(
     ("family", "link"),
     [
@@ -83,12 +82,13 @@ def test_the_scores_of_get_margeff_are_finite_differences(frame, name, options):
         (NegativeBinomial(1.0), "Log"),
     ],
 )
-def test_each_link_has_its_mean_and_slopes(family, link, curve):
+def test_each_link_has_its_mean_and_slopes(family, link, of_log):
+    curve = family.log_mean_curve if of_log else family.mean_curve
     index = np.array([0.4, 1.3])
     mean = getattr(sm.families.links, link)().inverse(index)
-    assert np.allclose(curve(family, index)[0], mean if curve is mean_curve else np.log(mean))
-    differences = np.subtract(curve(family, index + 1e-6), curve(family, index - 1e-6)) / 2e-6
-    assert np.allclose(curve(family, index)[1:], differences[:3], atol=1e-6)
+    assert np.allclose(curve(index)[0], np.log(mean) if of_log else mean)
+    differences = np.subtract(curve(index + 1e-6), curve(index - 1e-6)) / 2e-6
+    assert np.allclose(curve(index)[1:], differences[:3], atol=1e-6)
 
 
 def test_tables_plots_and_paths_take_them(frame):

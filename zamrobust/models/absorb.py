@@ -5,24 +5,28 @@ The factor with most levels is eliminated exactly. What remains is a `LevelSyste
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from zamrobust.arrays import Floats, Ints, ratio
-from zamrobust.models.crosstabs import crosstab
+from zamrobust.arrays import Floats, Ints, ratio, row_blocks
+from zamrobust.models.crosstabs import Factors
 from zamrobust.models.grouping import Grouping
 from zamrobust.models.level_effects import LevelEffects
 from zamrobust.models.level_roots import PivotedRoot
 from zamrobust.models.level_system import LevelSystem
 
+# The error that iteration may leave in a column, as a share of its size: a few hundred roundings.
 _EXACT = 1e-13
+# Where weights differ by more than this, iteration is inaccurate in the light levels.
 _EVEN_WEIGHTS = 1e6
+# Rows that share less leverage than this hardly change each other's effects.
 _FAINT = 0.005
+# With weights within this factor of a guide's, each step of iteration gains about half a digit.
 _NEAR = 2
-_ROWS_AT_ONCE = 2**14
+# About how many arrays as long as a block its hat values need at once.
+_HAT_TEMPORARIES = 4
 
 
 class EffectsShift(NamedTuple):
@@ -56,12 +60,9 @@ class Absorber:
         whole: "Absorber | None" = None,
         like: "Absorber | None" = None,
     ) -> None:
-        self._factors, self._weights = sorted(factors, key=lambda f: -f.count), weights
+        factors = Factors.of(factors)
+        self._factors, self._weights, pairs = factors.by_size, weights, factors.crosstabs
         before = whole.system if whole else None
-        pairs = {
-            (i, j): crosstab(first, second)
-            for (i, first), (j, second) in combinations(enumerate(self._factors), 2)
-        }
         if whole and whole.unweighted:
             dropped = np.flatnonzero(weights == 0)
             self._totals = [1.0 * factor.sizes_without(dropped) for factor in self._factors]
@@ -75,7 +76,7 @@ class Absorber:
             even = (whole or self).even
             self._guide = like.guide_for(weights) if like else None
             root = self._guide.root if self._guide else None
-            self.system = LevelSystem(self._factors, tables, self._totals, even, before, root)
+            self.system = LevelSystem(pairs, tables, self._totals, even, before, root)
 
     def guide_for(self, weights: Floats) -> Guide | None:
         """The root that these effects were solved with, if it is near enough for those weights."""
@@ -185,8 +186,7 @@ class Absorber:
     def leverage(self, rows: Ints, weights: Floats) -> Floats:
         """Hat values of rows with these weights: exact for one factor or a balanced panel."""
         hats = np.empty(len(rows))
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            block = slice(start, start + _ROWS_AT_ONCE)
+        for block in row_blocks(np.broadcast_to(0.0, (len(rows), _HAT_TEMPORARIES))):
             hats[block] = sum(self._hat_parts(rows[block], weights[block]))
         return hats
 

@@ -17,6 +17,7 @@ from zamrobust.errors import UnsupportedModelError
 from zamrobust.models.distributions import two_sided_pvalue
 from zamrobust.models.grouping import Grouping
 from zamrobust.models.ledger import Ledger
+from zamrobust.models.row_arrays import HoldsRowArrays
 
 LEAST_SHARE = 1e-6
 """A subset that keeps less than this share of some direction needs the model's own solver."""
@@ -92,7 +93,7 @@ class Estimate:
         return float(two_sided_pvalue((self.estimate - null) / self.se, self.dof))
 
 
-class BaseSolution(Estimate, ABC):
+class BaseSolution(Estimate, HoldsRowArrays, ABC):
     """One estimand, fitted without the rows in `dropped`: all that the search needs of it."""
 
     dropped: Ints
@@ -153,9 +154,6 @@ class BaseSolution(Estimate, ABC):
     def through_pole(self) -> bool | None:
         """Whether a denominator has changed sign since the full sample; None if there is none."""
         return None
-
-    def forget(self) -> None:
-        """Free the per-row arrays, if they can be computed again."""
 
 
 class Solution(BaseSolution):
@@ -241,8 +239,8 @@ class Estimand(ABC):
     """Rough work of one `solve` with its scores, in array entries. Budgets are set from it."""
     steps = 1
     """About how many least-squares solves one `solve` takes."""
-    forgets = False
-    """Whether `forget` leaves its solutions with no array of every row."""
+    releases_all = False
+    """Whether `release` leaves its solutions with no array as long as the data."""
     plain_errors = False
     """Whether the variance is least squares' classical one, or a sandwich of the rows' own scores.
 
@@ -306,9 +304,8 @@ class Model(ABC):
     def estimand(self, contrast: Floats) -> Estimand:
         """The estimand `contrast @ coefficients`."""
 
-    def estimates_without(self, contrasts: Floats, dropped: Ints) -> Floats:
-        """Several contrasts' estimates alone, without some rows. It raises as `solve` does."""
-        return np.array([self.estimand(each).solve(dropped).estimate for each in contrasts])
+    def without(self, dropped: Ints) -> "Subsample":
+        return Subsample(self, dropped)
 
     def covering(self, used: Bools) -> tuple["Model", Ints]:
         """The model that solves contrasts of the `used` coefficients, and which ones it has."""
@@ -321,6 +318,24 @@ class Model(ABC):
     def fill_value(self) -> float | None:
         """A value such as 1e20 that dwarfs the rest of its column, for errors to name."""
         return None
+
+
+class Subsample(HoldsRowArrays):
+    """A model without some rows. Its methods raise as `Estimand.solve` does.
+
+    This one fits each contrast afresh. A model's own subclass holds the costly step of the refit,
+    so that all the contrasts share it.
+    """
+
+    def __init__(self, model: Model, dropped: Ints) -> None:
+        self.model, self.dropped = model, dropped
+
+    def solve(self, contrast: Floats) -> BaseSolution:
+        return self.model.estimand(contrast).solve(self.dropped)
+
+    def estimates(self, contrasts: Floats) -> Floats:
+        """Several contrasts' estimates, without their variances."""
+        return np.array([self.solve(contrast).estimate for contrast in contrasts])
 
 
 def kept_mask(nobs: int, dropped: Ints) -> Bools:

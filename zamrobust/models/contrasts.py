@@ -1,20 +1,16 @@
 """Several contrasts of one model, and their covariance, from one refit.
 
 This works for any model, since a variance is a quadratic form in the contrast. A model makes it
-cheap with `once_per_refit`, `Model.estimates_without` and `BaseSolution.covariances`.
+cheap with a `Subsample` of its own, and with `BaseSolution.covariances`.
 """
 
-from collections.abc import Callable
-from functools import cached_property, partial
-from typing import TypeVar
+from functools import cached_property
 
 import numpy as np
 
 from zamrobust.arrays import NO_ROWS, Floats, Ints
-from zamrobust.models.base import BaseSolution, Estimand, Model
-from zamrobust.models.sharing import Steps, sharing
-
-T = TypeVar("T")
+from zamrobust.models.base import BaseSolution, Estimand, Model, Subsample
+from zamrobust.models.row_arrays import HoldsRowArrays, row_array
 
 
 class Contrasts:
@@ -36,22 +32,19 @@ class Contrasts:
         return JointFit(self, dropped)
 
 
-class JointFit:
+class JointFit(HoldsRowArrays):
     """The contrasts without some rows. Each part is computed on demand, and raises as `solve`."""
 
     def __init__(self, contrasts: Contrasts, dropped: Ints) -> None:
         self.contrasts, self.dropped = contrasts, dropped
-        self._steps: Steps = {}
 
-    def shared(self, step: Callable[[Ints], T]) -> T:
-        """`step(dropped)`, with the model's `once_per_refit` methods run at most once."""
-        with sharing(self._steps):
-            return step(self.dropped)
+    @row_array
+    def subsample(self) -> Subsample:
+        return self.contrasts.model.without(self.dropped)
 
     def estimates_of(self, weights: Floats) -> Floats:
         """The estimates of weighted sums of the contrasts, one to a line."""
-        model, matrix = self.contrasts.model, weights @ self.contrasts.matrix
-        return self.shared(partial(model.estimates_without, matrix))
+        return self.subsample.estimates(weights @ self.contrasts.matrix)
 
     @cached_property
     def estimates(self) -> Floats:
@@ -59,9 +52,9 @@ class JointFit:
 
     def along(self, weights: Floats) -> BaseSolution:
         """A weighted sum of the contrasts, with its variance and scores."""
-        return self.shared(self.contrasts.estimand(weights).solve)
+        return self.subsample.solve(weights @ self.contrasts.matrix)
 
-    @cached_property
+    @row_array
     def solutions(self) -> list[BaseSolution]:
         """One for each contrast."""
         return [self.along(weights) for weights in np.eye(len(self.contrasts))]
@@ -97,9 +90,3 @@ class JointFit:
                 )
             matrix[at, :at] = matrix[:at, at] = line
         return matrix
-
-    def forget(self) -> None:
-        """Free the per-row arrays. They are computed again on demand."""
-        self._steps.clear()
-        for solution in vars(self).get("solutions", ()):
-            solution.forget()

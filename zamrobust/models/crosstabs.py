@@ -1,8 +1,9 @@
 """How the levels of absorbed factors meet. The pattern is found once, and serves any weights."""
 
+from collections.abc import Sequence
 from functools import cached_property
+from itertools import combinations
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
@@ -14,7 +15,9 @@ from zamrobust.models.grouping import Grouping
 Table = Any
 """The weight in each cell of two factors, as an array or a sparse array."""
 
+# Up to this size a dense table is the faster, as its entries cost a quarter of a sparse one's.
 _DENSE_CELLS_PER_ROW = 4
+# Two links a level are about what keeps a random graph connected, and a third spares a drop.
 _BACKBONE_ROWS_PER_LEVEL = 3
 # Limits per row of the data, within which a banded factorisation costs a few passes over them.
 _MOST_PAIRS, _MOST_BAND_ENTRIES, _MOST_BAND_PRODUCTS = 8, 10, 1_000
@@ -124,12 +127,20 @@ class Crosstab:
         return (places, width) if narrow else None
 
 
-_known: WeakKeyDictionary[Grouping, WeakKeyDictionary[Grouping, Crosstab]] = WeakKeyDictionary()
+class Factors(tuple[Grouping, ...]):
+    """The factors that a model absorbs. All its refits share their crosstabs through this."""
 
+    @classmethod
+    def of(cls, factors: Sequence[Grouping]) -> "Factors":
+        return factors if isinstance(factors, cls) else cls(factors)
 
-def crosstab(first: Grouping, second: Grouping) -> Crosstab:
-    """The two factors' crosstab, which is kept for as long as they are."""
-    known = _known.setdefault(first, WeakKeyDictionary())
-    if second not in known:
-        known[second] = Crosstab(first, second)
-    return known[second]
+    @cached_property
+    def by_size(self) -> list[Grouping]:
+        """The one with most levels first."""
+        return sorted(self, key=lambda factor: -factor.count)
+
+    @cached_property
+    def crosstabs(self) -> dict[tuple[int, int], Crosstab]:
+        """One for each pair of places in `by_size`."""
+        pairs = combinations(enumerate(self.by_size), 2)
+        return {(i, j): Crosstab(first, second) for (i, first), (j, second) in pairs}

@@ -14,8 +14,7 @@ from scipy import sparse
 from zamrobust.arrays import Bools, Floats, ratio
 from zamrobust.errors import NotConvergedError
 from zamrobust.models.conjugate_gradients import Iterate, conjugate_gradients
-from zamrobust.models.crosstabs import Crosstab, Table, crosstab
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.crosstabs import Crosstab, Table
 from zamrobust.models.level_roots import LEAST_PIVOT, TOO_WEAK, BandedRoot, PivotedRoot
 from zamrobust.models.qr import column_norms
 
@@ -46,7 +45,7 @@ class LevelSystem:
 
     def __init__(
         self,
-        factors: Sequence[Grouping],
+        crosstabs: dict[tuple[int, int], Crosstab],
         tables: dict[tuple[int, int], Table],
         totals: Sequence[Floats],
         even: bool,
@@ -54,7 +53,7 @@ class LevelSystem:
         guide: PivotedRoot | None = None,
     ) -> None:
         self.tables, self._totals, self._whole = tables, totals, whole
-        self.crosstabs = {(i, j): crosstab(factors[i], factors[j]) for i, j in tables}
+        self.crosstabs = crosstabs
         self._transposed = {pair: table.T for pair, table in tables.items()}
         self._main_inverse = ratio(1, totals[0])[:, None]
         self._weights = np.concatenate(totals[1:])

@@ -12,8 +12,11 @@ from zamrobust.errors import DegenerateFitError, NotEstimableError
 
 RANK_TOLERANCE = 1e-12
 """Singular values of the column-scaled design below this count as zero."""
+# A null direction is known to about half the digits, so a smaller part of it is rounding.
 _NULL_TOLERANCE = 1e-7
+# A downdate magnifies rounding by about this at most, which leaves thirteen digits.
 _WORST_DOWNDATE = 1e3
+# Past this condition number, it is worth looking for fill values that could be cancelled.
 _FRAGILE = 1e5
 
 
@@ -152,6 +155,18 @@ def find_basis(factor: Floats, norms: Floats | None = None) -> Basis:
     _, values, right = np.linalg.svd(scaled)
     rank = int(np.sum(values > RANK_TOLERANCE))
     return Basis(right[:rank].T / values[:rank] / norms[:, None], right[rank:].T, norms)
+
+
+def independent_columns(factor: Floats, norms: Floats | None = None) -> Bools:
+    """Columns that span all the others, earlier ones preferred. Estimable ones always stay."""
+    null = find_basis(factor, norms).null
+    stays = np.ones(len(null), dtype=bool)
+    for _ in range(null.shape[1]):
+        sizes = np.linalg.norm(null, axis=1)
+        last = np.flatnonzero(sizes > 1e-4 * sizes.max())[-1]
+        stays[last] = False
+        null = null - np.outer(null @ null[last], null[last]) / sizes[last] ** 2
+    return stays
 
 
 class Downdater:

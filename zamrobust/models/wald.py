@@ -75,7 +75,7 @@ class WaldSolution(Solution):
         self.fit = fit = test.contrasts.without(dropped)
         self.weights = _strongest(fit, test.values)
         self.strongest = strongest = fit.along(self.weights)
-        fit.forget()
+        fit.release()
         self.dof, self.curvature = test.rule.dof(strongest.dof), strongest.curvature
         if not (strongest.has_se and self.dof > 0):
             raise NotEstimableError("A restriction has no standard error.")
@@ -151,9 +151,6 @@ class WaldSolution(Solution):
     @property
     def first_stage(self) -> float | None:
         return self.strongest.first_stage
-
-    def forget(self) -> None:
-        self.strongest.forget()
 
 
 class WaldEstimand(Estimand):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints
+from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints, stack_columns
 from zamrobust.formula.categories import level_sizes
 from zamrobust.formula.columns import as_numbers
 from zamrobust.formula.expressions import evaluate, evaluating
@@ -16,7 +16,6 @@ from zamrobust.formula.learnt import complete_rows, matrices_of, specs_of
 from zamrobust.formula.parsed import Formula
 from zamrobust.formula.refusals import require_finite
 from zamrobust.formula.subset import is_true
-from zamrobust.models.linear.model import stack_columns
 from zamrobust.partitioned.blocks import Block, Rows
 from zamrobust.partitioned.source import changed_data, codes_in, conform
 

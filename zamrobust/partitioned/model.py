@@ -2,21 +2,19 @@
 
 from copy import copy
 from dataclasses import replace
-from functools import cached_property, partial
-from hashlib import blake2b
+from functools import cached_property, lru_cache, partial
 from typing import cast
 
 import numpy as np
 
 from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints
-from zamrobust.models.base import BaseSolution, Estimand, Model, RowEffects, ScoreMix
+from zamrobust.models.base import BaseSolution, Estimand, Model, RowEffects, ScoreMix, Subsample
 from zamrobust.models.covariance import Adjustment, Covariance, require_variance
 from zamrobust.models.degenerate import balancing_weights, require_same_rank, se_optional
 from zamrobust.models.linear.first_stage import first_stage_slope, first_stages, weakest_first_stage
 from zamrobust.models.outliers import outlying_sets
 from zamrobust.models.projection import Layout, Projection
 from zamrobust.models.qr import Downdater, merge_triangles, triangle
-from zamrobust.models.sharing import once_per_refit
 from zamrobust.partitioned import sums
 from zamrobust.partitioned.blocks import Block
 from zamrobust.partitioned.leaders import leaders
@@ -59,10 +57,9 @@ class PartitionedModel(Model):
     def estimand(self, contrast: Floats) -> "PartitionedEstimand":
         return PartitionedEstimand(self, contrast)
 
-    def estimates_without(self, contrasts: Floats, dropped: Ints) -> Floats:
-        return self.project(dropped).estimates(contrasts)
+    def without(self, dropped: Ints) -> "PartitionedSubsample":
+        return PartitionedSubsample(self, dropped)
 
-    @once_per_refit
     def project(self, dropped: Ints) -> Projection:
         """From the dropped rows alone where that is accurate, else from a fresh pass."""
         if not len(dropped):
@@ -85,21 +82,41 @@ class PartitionedModel(Model):
         return sums.cross_products(total)
 
 
+class PartitionedSubsample(Subsample):
+    """The contrasts share one factorisation."""
+
+    model: PartitionedModel
+
+    def __init__(self, model: PartitionedModel, dropped: Ints) -> None:
+        super().__init__(model, np.sort(dropped).astype(np.intp))
+
+    @cached_property
+    def _projection(self) -> Projection:
+        return self.model.project(self.dropped)
+
+    def solve(self, contrast: Floats) -> "PartitionedSolution":
+        return PartitionedSolution(self.model, contrast, self.dropped, self._projection)
+
+    def estimates(self, contrasts: Floats) -> Floats:
+        return self._projection.estimates(contrasts)
+
+
+def _solve(model: PartitionedModel, contrast: Floats, dropped: bytes) -> "PartitionedSolution":
+    return model.without(np.frombuffer(dropped, dtype=np.intp)).solve(contrast)
+
+
 class PartitionedEstimand(Estimand):
     def __init__(self, model: PartitionedModel, contrast: Floats) -> None:
         self.model, self.contrast, self.nobs = model, contrast, model.nobs
         self.cost = PASS_COST + model.nobs * (8 + model.table.width)
-        self._recent: dict[bytes, PartitionedSolution] = {}
+        # The search comes back to sets that it has tried, and so does the report.
+        self._solve = lru_cache(_MOST_RECENT)(partial(_solve, model, contrast))
+
+    def __reduce__(self) -> tuple[type, tuple[PartitionedModel, Floats]]:
+        return PartitionedEstimand, (self.model, self.contrast)  # The cache does not pickle.
 
     def solve(self, dropped: Ints = NO_ROWS) -> "PartitionedSolution":
-        # The search comes back to sets that it has tried, and so does the report.
-        dropped = np.sort(dropped).astype(np.intp)
-        key = blake2b(dropped.data).digest()
-        if key not in self._recent:
-            self._recent[key] = PartitionedSolution(self.model, self.contrast, dropped)
-            if len(self._recent) > _MOST_RECENT:
-                del self._recent[next(iter(self._recent))]
-        return self._recent[key]
+        return self._solve(np.sort(dropped).astype(np.intp).tobytes())
 
     def stages(self) -> list["PartitionedEstimand"]:
         estimands = []
@@ -130,9 +147,11 @@ class PartitionedEstimand(Estimand):
 class PartitionedSolution(BaseSolution):
     """One pass gives the estimate and its variance, and one more each ranking of the rows."""
 
-    def __init__(self, model: PartitionedModel, contrast: Floats, dropped: Ints) -> None:
+    def __init__(
+        self, model: PartitionedModel, contrast: Floats, dropped: Ints, projection: Projection
+    ) -> None:
         self.model, self.dropped, self._contrast = model, dropped, contrast
-        projection, classical = model.project(dropped), model.covariance.classical
+        classical = model.covariance.classical
         direction = projection.direction(contrast)
         scale = typical = np.nan
         with se_optional(dropped):

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zamrobust.arrays import Floats, Ints
+from zamrobust.arrays import Floats, Ints, weigh
 from zamrobust.models.base import ScoreMix
 from zamrobust.models.grouping import Grouping
-from zamrobust.models.linear.scores import BlockScores, hat_values, weigh
+from zamrobust.models.linear.scores import BlockScores, hat_values
 from zamrobust.models.projection import Projection
 from zamrobust.models.qr import triangle
 from zamrobust.partitioned.blocks import Block, Rows

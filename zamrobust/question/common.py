@@ -99,9 +99,9 @@ class CommonSolution(BaseSolution):
         (falls, shares), zeros = self.falls(rows), np.zeros(len(rows))
         return RowEffects(self.weights @ falls, zeros, self.weights @ shares, zeros)
 
-    def forget(self) -> None:
+    def release(self) -> None:
         for _, fit in self.parts:
-            fit.forget()
+            fit.release()
 
 
 class CommonEstimand(Estimand):

@@ -21,7 +21,7 @@ def _entries(estimand: Estimand, solution: BaseSolution | None) -> float:
     """About the size of a solution that is no longer in use."""
     if solution is None:
         return 0
-    if estimand.forgets and estimand.nobs > _MANY_ROWS:
+    if estimand.releases_all and estimand.nobs > _MANY_ROWS:
         return 2 * len(solution.dropped) + estimand.cost / 50
     return estimand.cost
 
@@ -93,7 +93,7 @@ class Refits:
     def turn_to(self, solution: BaseSolution | None) -> None:
         """On large data, only the solution in use keeps its per-row arrays."""
         if self._in_use and self._in_use is not solution and self.estimand.nobs > _MANY_ROWS:
-            self._in_use.forget()
+            self._in_use.release()
         self._in_use = solution
 
     def confirm(self, target: Target, witness: Ints | None) -> None:

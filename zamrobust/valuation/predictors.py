@@ -32,7 +32,7 @@ class SquaredError:
         if isinstance(self.model, LinearModel):
             projection = self.model.reduce(dropped).projection
             return Refitted(projection.coefficients, projection.basis)
-        fit = self.model.without(dropped)
+        fit = self.model.without(dropped).fit
         return Refitted(fit.coefficients, fit.projection.basis)
 
     def losses(self, outcome: Floats, index: Floats) -> Floats:

@@ -143,4 +143,6 @@ def test_the_huber_bound_knows_every_option_of_the_model():
         "regressors",
         "tuning",
         "cov",
+        "covariance",
+        "weights",
     ]

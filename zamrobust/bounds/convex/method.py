@@ -23,7 +23,7 @@ from zamrobust.bounds.convex.smooth import LikelihoodLoss
 from zamrobust.bounds.proof import Proof, ProofMethod
 from zamrobust.models.covariance import Loss
 from zamrobust.models.glm.model import LikelihoodEstimand, LikelihoodModel
-from zamrobust.models.huber.model import HuberEstimand, HuberModel
+from zamrobust.models.huber.model import HuberEstimand
 from zamrobust.models.huber.newton import QUARTILE
 from zamrobust.question.targets import (
     CrossNull,
@@ -157,7 +157,7 @@ class HuberBound(_ConvexBound):
             return False
         model = self.estimand.model
         known = not target.needs_se or model.cov == "H1"
-        return type(model) is HuberModel and model.tuning > QUARTILE and known
+        return model.classical and model.tuning > QUARTILE and known
 
     def _problems(self, target: IntervalTarget) -> tuple[list[ConvexProblem], Ints]:
         assert isinstance(self.estimand, HuberEstimand)

@@ -16,7 +16,7 @@ from zamrobust.hosts.refusals import names_tested_versions
 from zamrobust.models.covariance import Covariance
 from zamrobust.models.grouping import Grouping
 from zamrobust.models.linear.model import LinearModel
-from zamrobust.models.redundancy import independent_columns
+from zamrobust.models.qr import independent_columns
 from zamrobust.models.wald import WaldRule
 from zamrobust.sample import Sample
 

@@ -23,8 +23,7 @@ from zamrobust.formula.subset import selected_rows
 from zamrobust.hosts.base import Host
 from zamrobust.hosts.statsmodels.covariance import CovOptions, canonical_cov_type
 from zamrobust.hosts.statsmodels.design import Design
-from zamrobust.hosts.statsmodels.huber import fit_huber
-from zamrobust.hosts.statsmodels.huber_sandwich import HUBER_COV_TYPES, SandwichHuberHost
+from zamrobust.hosts.statsmodels.huber import HUBER_COV_TYPES, fit_huber
 from zamrobust.hosts.statsmodels.linear import fit_linear, require_weights, without_singletons
 from zamrobust.models.grouping import Grouping
 from zamrobust.sample import Sample, snapshot
@@ -247,12 +246,5 @@ def huber_host(
     inputs = prepare(formula, snapshot(data), options, scope)
     regressors = inputs.matrices.arrays[1]
     design = inputs.design.coded(regressors, inputs.design.sample)
-    if inputs.covariance.cov_type != "nonrobust":
-        given = inputs.outcome, regressors, inputs.weights, float(tuning)
-        sandwich = SandwichHuberHost(design, inputs.covariance, *given)
-        sandwich.model.whole.require_scale()
-        sandwich.model.adjustment(sandwich.model.whole, NO_ROWS)
-        return sandwich
-    host = fit_huber(design, inputs.outcome, regressors, float(tuning))
-    design.predicting(host.results)
-    return host
+    given = inputs.outcome, regressors, inputs.weights, float(tuning)
+    return fit_huber(design, inputs.covariance, *given)

@@ -23,13 +23,11 @@ from zamrobust.hosts.statsmodels.frequencies import FrequencyRules
 from zamrobust.hosts.statsmodels.linear import require_weights
 from zamrobust.models.base import kept_mask
 from zamrobust.models.glm.dispersion import Dispersion, misfit
-from zamrobust.models.glm.dummies import DummyLikelihood
 from zamrobust.models.glm.families import Family
 from zamrobust.models.glm.likelihood import Observations
 from zamrobust.models.glm.model import Classical, LikelihoodModel
-from zamrobust.models.linear.dummies import worth_absorbing
-from zamrobust.models.qr import triangle
-from zamrobust.models.redundancy import independent_columns
+from zamrobust.models.linear.dummies import DummyLikelihood, worth_absorbing
+from zamrobust.models.qr import independent_columns, triangle
 
 # IRLS stops on the deviance, and takes its errors from the iteration before the last.
 _CONVERGED_WITHIN = 1e-3

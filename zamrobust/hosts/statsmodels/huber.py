@@ -1,4 +1,4 @@
-"""statsmodels' RLM with Huber's loss."""
+"""Huber regression: statsmodels' RLM, and the weights and sandwich errors that it lacks."""
 
 from typing import Any
 
@@ -9,9 +9,13 @@ from statsmodels.robust.robust_linear_model import RLM, RLMResults, RLMResultsWr
 from zamrobust.arrays import Bools, Floats
 from zamrobust.errors import NotConvergedError, UnsupportedModelError
 from zamrobust.hosts.base import Host, Reported
+from zamrobust.hosts.statsmodels.covariance import CovOptions
 from zamrobust.hosts.statsmodels.design import Design
+from zamrobust.hosts.statsmodels.huber_results import Huber, SandwichResults
 from zamrobust.models.huber.model import HuberModel
+from zamrobust.models.huber.variances import sandwich_adjustment
 
+HUBER_COV_TYPES = ("HC0", "HC1", "cluster")
 # RLM's default rule stops early by an amount that grows with the units of y.
 _CONVERGED_WITHIN = 1e-3
 _WIDEST_SCALES = 1e7
@@ -20,16 +24,23 @@ _WIDEST_SCALES = 1e7
 class HuberHost(Host):
     model: HuberModel
 
-    def __init__(self, results: Any, model: HuberModel, design: Design) -> None:
-        self.results, self.model, self.design = results, model, design
+    def __init__(
+        self, results: Any, model: HuberModel, design: Design, sandwich: CovOptions | None = None
+    ) -> None:
+        self.results, self.model, self.design, self._sandwich = results, model, design, sandwich
         self.names, self.sample = design.names, design.sample
-        self.reported = Reported.of(results.params, results.bcov_scaled, np.inf, _CONVERGED_WITHIN)
+        dof = results.df_resid_inference if sandwich else np.inf
+        self.reported = Reported.of(results.params, results.bcov_scaled, dof, _CONVERGED_WITHIN)
 
     def refit(self, keep: Bools) -> "HuberHost":
         design, recoding = self.design.subset(keep)
         data, model = self.model.data[keep], self.model
+        weights = None if model.weights is None else model.weights[keep]
+        sandwich = self._sandwich.take(keep) if self._sandwich else None
+        covariance = sandwich.covariance(design.column_count()) if sandwich else None
         regressors = data[:, :-1] @ recoding
-        return _fit(design, HuberModel(data[:, -1], regressors, model.tuning, model.cov))
+        smaller = HuberModel(data[:, -1], regressors, model.tuning, model.cov, covariance, weights)
+        return _fit(design, smaller, sandwich)
 
     def mismatch(self, finding: str) -> Exception:
         return NotConvergedError(
@@ -39,14 +50,35 @@ class HuberHost(Host):
         )
 
 
-def fit_huber(design: Design, outcome: Floats, regressors: Floats, tuning: float) -> HuberHost:
-    model = HuberModel(outcome, regressors, tuning)
+def fit_huber(
+    design: Design,
+    options: CovOptions,
+    outcome: Floats,
+    regressors: Floats,
+    weights: Floats | None,
+    tuning: float,
+) -> HuberHost:
+    sandwich = None if options.cov_type == "nonrobust" else options
+    covariance = sandwich.covariance(design.column_count()) if sandwich else None
+    cov = sandwich.cov_type if sandwich else "H1"
+    model = HuberModel(outcome, regressors, tuning, cov, covariance, weights)
     model.whole.require_scale()
-    return _fit(design, model)
+    if covariance:
+        sandwich_adjustment(model.whole, covariance)  # Raises with too few rows or clusters.
+    return _fit(design, model, sandwich)
 
 
-def _fit(design: Design, model: HuberModel) -> HuberHost:
+def _fit(design: Design, model: HuberModel, sandwich: CovOptions | None) -> HuberHost:
     outcome, regressors = model.data[:, -1].copy(), model.data[:, :-1].copy()
+    if sandwich is None:
+        results = _fit_rlm(design, model, outcome, regressors)
+        return HuberHost(design.predicting(results), model, design)
+    own = SandwichResults(design.build(Huber, outcome, regressors, M=HuberT(model.tuning)), model)
+    own.host = host = HuberHost(design.predicting(RLMResultsWrapper(own)), model, design, sandwich)
+    return host
+
+
+def _fit_rlm(design: Design, model: HuberModel, outcome: Floats, regressors: Floats) -> Any:
     # RLM's pseudo-inverse loses the small columns beside a very large one.
     sizes = np.ldexp(1.0, np.frexp(np.abs(regressors).max(axis=0))[1])
     sizes = sizes if sizes.max() > _WIDEST_SCALES * sizes.min() else np.ones_like(sizes)
@@ -60,7 +92,7 @@ def _fit(design: Design, model: HuberModel) -> HuberHost:
         results = _rescaled(
             results, design.build(RLM, outcome, regressors, M=results.model.M), sizes
         )
-    return HuberHost(design.predicting(results), model, design)
+    return results
 
 
 def _rescaled(results: Any, original: RLM, sizes: Floats) -> Any:

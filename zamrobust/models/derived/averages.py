@@ -9,14 +9,20 @@ from zamrobust.errors import NotEstimableError
 from zamrobust.models.base import Model
 from zamrobust.models.contrasts import Contrasts, JointFit
 from zamrobust.models.derived.base import Crossings, Functional, Tangent
-from zamrobust.models.glm.model import LikelihoodModel
+from zamrobust.models.glm.likelihood import Maximum
+from zamrobust.models.glm.model import LikelihoodModel, LikelihoodSubsample
+
+
+def maximum_of(fit: JointFit) -> Maximum:
+    assert isinstance(fit.subsample, LikelihoodSubsample)
+    return fit.subsample.maximum
 
 
 def absent_rows(fit: JointFit) -> Ints:
     """The rows that no average counts: the dropped ones, and those that the refit leaves out."""
     model, rows = fit.contrasts.model, fit.dropped
     if isinstance(model, LikelihoodModel):
-        rows = model.left_out(fit.shared(model.maximum), rows)
+        rows = model.left_out(maximum_of(fit), rows)
     covariance = getattr(model, "covariance", None)
     return np.append(rows, covariance.convention.singletons(rows)) if covariance else rows
 

@@ -6,12 +6,13 @@ import numpy as np
 
 from zamrobust.arrays import Floats
 from zamrobust.models.contrasts import Contrasts, JointFit
+from zamrobust.models.row_arrays import HoldsRowArrays
 
 Crossings = list[tuple[Floats, float]]
 """Weighted sums of the contrasts, each with a value, of which at least one must be crossed."""
 
 
-class Tangent:
+class Tangent(HoldsRowArrays):
     """φ at one refit, where it equals `offset + gradient @ estimates`."""
 
     offset: float = 0.0
@@ -29,9 +30,6 @@ class Tangent:
     def gradient_scores(self, direction: Floats) -> Floats | float:
         """The same for `gradient @ direction`."""
         return 0.0
-
-    def forget(self) -> None:
-        """Free the per-row arrays, if they can be computed again."""
 
 
 class Functional(ABC):

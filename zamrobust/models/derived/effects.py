@@ -6,7 +6,6 @@ plus an offset.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +13,13 @@ import numpy as np
 from zamrobust.arrays import NO_ROWS, Floats, Ints, zeroed
 from zamrobust.errors import DegenerateFitError
 from zamrobust.models.contrasts import Contrasts, JointFit
-from zamrobust.models.derived.averages import absent_rows, kept_shares, sign_of_one
+from zamrobust.models.derived.averages import absent_rows, kept_shares, maximum_of, sign_of_one
 from zamrobust.models.derived.base import Crossings, Functional, Tangent
 from zamrobust.models.glm.families import Binomial
 from zamrobust.models.glm.likelihood import SEPARATED, Maximum, SeparatedError
 from zamrobust.models.glm.limits import index_limits
-from zamrobust.models.glm.means import has_positive_mean, log_mean_curve, mean_curve
 from zamrobust.models.glm.model import LikelihoodModel
+from zamrobust.models.row_arrays import row_array
 
 # An index at which every link is at its limit, to the last digit.
 _INFINITE = 1e3
@@ -77,11 +76,12 @@ class MeanEffect(Functional):
 
     @np.errstate(all="ignore")
     def partials(self, index: Floats, step: Floats) -> _Partials:
-        curve = log_mean_curve if self.of_log else mean_curve
-        level, first, second, third = curve(self.model.family, index)
+        family = self.model.family
+        curve = family.log_mean_curve if self.of_log else family.mean_curve
+        level, first, second, third = curve(index)
         if self.starts is None:
             return _Partials(first * step, second * step, first, third * step, second, 0.0)
-        after, slope, bend, _ = curve(self.model.family, index + step)
+        after, slope, bend, _ = curve(index + step)
         return _Partials(after - level, slope - first, slope, bend - second, bend, bend)
 
     def limits(self, maximum: Maximum, dropped: Ints, separated: Ints) -> Floats | None:
@@ -112,7 +112,7 @@ class MeanEffect(Functional):
         return -most, most
 
     def crossings(self, null: float) -> Crossings | None:
-        if np.any(self.offset_steps) or (self.of_log and not has_positive_mean(self.model.family)):
+        if np.any(self.offset_steps) or (self.of_log and not self.model.family.has_positive_mean):
             return None
         return sign_of_one(self.steps, self.contrasts.matrix[self.columns[0]], null)
 
@@ -125,7 +125,7 @@ class _EffectTangent(Tangent):
     """
 
     def __init__(self, effect: MeanEffect, fit: JointFit) -> None:
-        maximum, dropped = fit.shared(effect.model.maximum), fit.dropped
+        maximum, dropped = maximum_of(fit), fit.dropped
         self._effect, self._coefficients = effect, maximum.coefficients
         separated = effect.model.separated(maximum, dropped)
         self._limits = effect.limits(maximum, dropped, separated) if len(separated) else None
@@ -142,7 +142,7 @@ class _EffectTangent(Tangent):
         if len(separated) and not self.gradient.any():
             raise SeparatedError(SEPARATED)
 
-    @cached_property
+    @row_array
     def _shares(self) -> Floats:
         shares, total = kept_shares(self._effect.weights, self._absent)
         self._scale = self._effect.scale / total
@@ -152,7 +152,7 @@ class _EffectTangent(Tangent):
         """The rows' values, or their mean."""
         return np.array([self._shares @ values]) if self._effect.at_mean else values
 
-    @cached_property
+    @row_array
     def _indices(self) -> tuple[Floats, Floats]:
         index, step = self._effect.indices(self._coefficients)
         index, step = index + self._effect.offset, step + self._effect.offset_steps
@@ -161,7 +161,7 @@ class _EffectTangent(Tangent):
         before, after = np.where(self._limits, _INFINITE * self._limits, [index, index + step])
         return before, after - before
 
-    @cached_property
+    @row_array
     def _partials(self) -> _Partials:
         partials = self._effect.partials(*map(self._located, self._indices))
         for values in () if self._effect.at_mean else filter(np.ndim, partials):
@@ -199,7 +199,3 @@ class _EffectTangent(Tangent):
             by_index, by_step = self._turned(*self._indices)
             terms += by_index * self._located(index) + by_step * self._located(step)
         return self._scores(terms - self._shares @ terms)
-
-    def forget(self) -> None:
-        for name in ("_shares", "_indices", "_partials"):
-            vars(self).pop(name, None)

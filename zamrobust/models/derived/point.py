@@ -7,9 +7,8 @@ import numpy as np
 from zamrobust.arrays import Floats
 from zamrobust.errors import DegenerateFitError
 from zamrobust.models.contrasts import Contrasts, JointFit
-from zamrobust.models.derived.averages import absent_rows, sign_of_one
+from zamrobust.models.derived.averages import absent_rows, maximum_of, sign_of_one
 from zamrobust.models.derived.base import Crossings, Functional, Tangent
-from zamrobust.models.glm.means import has_positive_mean, log_mean_curve, mean_curve
 from zamrobust.models.glm.model import LikelihoodModel
 
 
@@ -35,13 +34,13 @@ class PointEffect(Functional):
 
     def tangent(self, fit: JointFit) -> Tangent:
         model, point = self.model, self._origin
-        maximum = fit.shared(model.maximum)
+        maximum = maximum_of(fit)
         if self.at_median:
             point = np.median(np.delete(model.regressors, absent_rows(fit), axis=0), axis=0)
         return _PointTangent(self, point, maximum.coefficients)
 
     def crossings(self, null: float) -> Crossings | None:
-        if self.of_log and not has_positive_mean(self.model.family):
+        if self.of_log and not self.model.family.has_positive_mean:
             return None
         steps = self.model.regressors[:, [self.column]] if self.by_log else np.ones((1, 1))
         return sign_of_one(steps, self.contrasts.matrix[self.column], null)
@@ -50,8 +49,9 @@ class PointEffect(Functional):
 class _PointTangent(Tangent):
     @np.errstate(all="ignore")
     def __init__(self, effect: PointEffect, point: Floats, coefficients: Floats) -> None:
-        curve = log_mean_curve if effect.of_log else mean_curve
-        _, first, second, third = curve(effect.model.family, point[None] @ coefficients)
+        family = effect.model.family
+        curve = family.log_mean_curve if effect.of_log else family.mean_curve
+        _, first, second, third = curve(point[None] @ coefficients)
         move = effect.contrasts.matrix[effect.column]
         move = move * point if effect.by_log else move
         step = move @ coefficients

@@ -14,6 +14,7 @@ from zamrobust.errors import DegenerateFitError
 from zamrobust.models.base import BaseSolution, RowEffects, ScoreMix, Solution
 from zamrobust.models.contrasts import JointFit
 from zamrobust.models.derived.base import Tangent
+from zamrobust.models.row_arrays import row_array
 
 
 class DerivedSolution(BaseSolution):
@@ -35,7 +36,7 @@ class DerivedSolution(BaseSolution):
             return self.variance / gradient
         return np.nan_to_num(self._fit.covariances(self._linear, gradient, np.eye(len(gradient))))
 
-    @cached_property
+    @row_array
     def _bend(self) -> tuple[float, BaseSolution]:
         """The variance's scores through β are this multiple of this solution's estimate scores."""
         gradient = self._tangent.gradient
@@ -84,24 +85,17 @@ class DerivedSolution(BaseSolution):
         inner = self._linear.through_pole
         return bool(self._flips.any() or inner) if len(self._flips) else inner
 
-    def forget(self) -> None:
-        for name in ("_bend", "estimate_scores", "variance_scores"):
-            vars(self).pop(name, None)
-        self._fit.forget()
-        self._linear.forget()
-        self._tangent.forget()
-
 
 class DerivedRows(Solution, DerivedSolution):
     """The same where all rows are in memory, so that the quantity may average over them."""
 
     _linear: Solution
 
-    @cached_property
+    @row_array
     def estimate_scores(self) -> Floats:
         return self._linear.estimate_scores + self._tangent.value_scores()
 
-    @cached_property
+    @row_array
     def variance_scores(self) -> Floats:
         if not self.has_se:
             return self._linear.variance_scores

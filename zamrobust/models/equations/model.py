@@ -15,12 +15,11 @@ import numpy as np
 from zamrobust._util.extras import require
 from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints
 from zamrobust.errors import DegenerateFitError, NotEstimableError
-from zamrobust.models.base import Estimand, Model, Solution, kept_mask
+from zamrobust.models.base import Estimand, Model, Solution, Subsample, kept_mask
 from zamrobust.models.covariance import Adjustment, Covariance, require_variance
 from zamrobust.models.degenerate import se_optional
 from zamrobust.models.equations.poles import crosses_pole
 from zamrobust.models.equations.roots import Root, Solver
-from zamrobust.models.sharing import once_per_refit
 
 autograd = require("autograd", "autodiff")
 anp = require("autograd.numpy", "autodiff")
@@ -56,7 +55,6 @@ class EquationModel(Model):
         with np.errstate(all="ignore"):
             return Solver(self.terms_at, self._jacobian).solve(weights, start)
 
-    @once_per_refit
     def root(self, dropped: Ints) -> Root:
         if not len(dropped):
             return self.whole
@@ -101,6 +99,22 @@ class EquationModel(Model):
     def estimand(self, contrast: Floats) -> "EquationEstimand":
         return EquationEstimand(self, contrast)
 
+    def without(self, dropped: Ints) -> "EquationSubsample":
+        return EquationSubsample(self, dropped)
+
+
+class EquationSubsample(Subsample):
+    """The contrasts share one root."""
+
+    model: EquationModel
+
+    @cached_property
+    def _root(self) -> Root:
+        return self.model.root(self.dropped)
+
+    def solve(self, contrast: Floats) -> "EquationSolution":
+        return EquationSolution(self.model, contrast, self.dropped, self._root)
+
 
 class EquationEstimand(Estimand):
     def __init__(self, model: EquationModel, contrast: Floats) -> None:
@@ -109,7 +123,7 @@ class EquationEstimand(Estimand):
         self.cost = (4 * model.nobs * size + 150_000) * (size + 12)
 
     def solve(self, dropped: Ints = NO_ROWS) -> "EquationSolution":
-        return EquationSolution(self.model, self.contrast, dropped)
+        return self.model.without(dropped).solve(self.contrast)
 
     def stages(self) -> list["EquationEstimand"]:
         """A quantity's reciprocal, if its pole is in reach. Its own scores lead away from that."""
@@ -129,9 +143,9 @@ class EquationEstimand(Estimand):
 
 
 class EquationSolution(Solution):
-    def __init__(self, model: EquationModel, contrast: Floats, dropped: Ints) -> None:
+    def __init__(self, model: EquationModel, contrast: Floats, dropped: Ints, root: Root) -> None:
         self.model, self.dropped, self._contrast = model, dropped, contrast
-        self._root = root = model.root(dropped)
+        self._root = root
         self.estimate, self._loadings = model.loadings(contrast, root)
         self._weights, self._scores = root.weights, root.terms @ self._loadings
         # Without a standard error, `shares` uses the plain sandwich.

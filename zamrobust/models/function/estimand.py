@@ -10,6 +10,7 @@ from zamrobust.errors import DegenerateFitError
 from zamrobust.models.base import Estimand, RowEffects, ScoreMix, Solution
 from zamrobust.models.function.ranking import Ranking
 from zamrobust.models.ledger import Answer, Ledger
+from zamrobust.models.row_arrays import row_array
 
 
 class FunctionSolution(Solution):
@@ -18,34 +19,33 @@ class FunctionSolution(Solution):
     def __init__(self, ranking: Ranking, dropped: Ints, answer: Answer) -> None:
         self._ranking, self.dropped = ranking, dropped
         self.estimate, self.variance, self.dof = answer[:3]
-        self._scores: Floats | None = None
 
-    def _ranked(self, mix: ScoreMix | None = None) -> Floats:
-        """The scores by row. With a `mix`, its leaders are measured again."""
-        if self._scores is None or (mix and len(self.dropped)):
-            units = self._ranking.units
-            weights = np.array(mix[:2] if mix else (0.0, 0.0))
-            scores = self._ranking.at(np.unique(units.codes[self.dropped]), weights)
-            self._scores = (scores / units.sizes)[:, units.codes]
-        return self._scores
+    def _ranked(self, mix: ScoreMix) -> Floats:
+        """The scores by row, once the leaders by this `mix` have been measured again."""
+        units = self._ranking.units
+        scores = self._ranking.at(np.unique(units.codes[self.dropped]), np.array(mix[:2]))
+        return np.asarray((scores / units.sizes)[:, units.codes])
 
-    def forget(self) -> None:
-        self._scores = None
+    @row_array
+    def _scores(self) -> Floats:
+        return self._ranked(ScoreMix(0.0))
 
     def mixed_scores(self, mix: ScoreMix) -> Floats:
-        return np.asarray(np.array(mix[:2]) @ self._ranked(mix))
+        if len(self.dropped) or "_scores" not in vars(self):
+            self._scores = self._ranked(mix)
+        return np.asarray(np.array(mix[:2]) @ self._scores)
 
     def effects(self, rows: Ints, with_variance: bool) -> RowEffects:
-        estimate, variance = self._ranked()[:, rows]
+        estimate, variance = self._scores[:, rows]
         return RowEffects(estimate, variance, np.zeros(len(rows)), np.zeros(len(rows)))
 
     @property
     def estimate_scores(self) -> Floats:
-        return np.asarray(self._ranked()[0])
+        return np.asarray(self._scores[0])
 
     @property
     def variance_scores(self) -> Floats:
-        return np.asarray(self._ranked()[1])
+        return np.asarray(self._scores[1])
 
     @property
     def shares(self) -> Floats:

@@ -1,4 +1,4 @@
-"""Log-likelihoods that are concave in the linear index, and their derivatives in that index.
+"""Log-likelihoods that are concave in the linear index, and their means, with derivatives.
 
 Concavity is what makes a refit well defined: there is one maximum or none, from any start.
 """
@@ -7,11 +7,16 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.special import erfcx, expit, rel_entr
+from scipy.special import erfcx, expit, ndtr, rel_entr
 
 from zamrobust.arrays import Floats
+from zamrobust.models.distributions import normal_density
 
+# The exponential overflows soon after this.
 _LARGEST_EXPONENT = 708.0
+
+Curve = tuple[Floats, Floats, Floats, Floats]
+"""A function of the index, and its first three derivatives."""
 
 
 class Terms(NamedTuple):
@@ -31,6 +36,21 @@ class Family(Protocol):
         """The derivatives; NaN where the index is outside the link's domain."""
 
     def deviance(self, outcome: Floats, index: Floats) -> Floats: ...
+
+    def mean_curve(self, index: Floats) -> Curve:
+        """The outcome's mean, by default for the log link; NaN outside the link's domain."""
+        mean = np.exp(index)
+        return mean, mean, mean, mean
+
+    def log_mean_curve(self, index: Floats) -> Curve:
+        mean, *slopes = self.mean_curve(index)
+        first, second, third = (slope / mean for slope in slopes)
+        return np.log(mean), first, second - first**2, third - 3 * first * second + 2 * first**3
+
+    @property
+    def has_positive_mean(self) -> bool:
+        """Only the identity link lets a mean pass zero, where its logarithm's slope has a pole."""
+        return True
 
     def stride(self, index: Floats) -> Floats | float:
         """A change in the index over which the information changes by a factor of about e."""
@@ -73,7 +93,7 @@ def _log_normal(index: Floats, first: Floats) -> tuple[Floats, Floats, Floats]:
 def _normal_hazards(index: Floats) -> tuple[Floats, Floats]:
     """φ/Φ at η and at −η. The larger gives the smaller, which saves the costlier function."""
     larger = np.sqrt(2 / np.pi) / erfcx(np.abs(index) / np.sqrt(2))
-    density = np.exp(-np.square(index) / 2) / np.sqrt(2 * np.pi)
+    density = normal_density(index)
     smaller, negative = density / (1 - density / larger), index < 0
     return np.where(negative, larger, smaller), np.where(negative, smaller, larger)
 
@@ -92,12 +112,30 @@ class Binomial(Family):
     link: str
     """`"logit"`, `"probit"`, `"cloglog"` or `"loglog"`."""
 
+    def _hazard(self, index: Floats) -> Floats:
+        """For the two Gumbel links. The clip keeps its square finite."""
+        return np.exp(np.clip(index if self.link == "cloglog" else -index, -300, 300))
+
+    def mean_curve(self, index: Floats) -> Curve:
+        if self.link == "logit":
+            chance, rest = expit(index), expit(-index)
+            density = chance * rest
+            return chance, density, density * (rest - chance), density * (1 - 6 * density)
+        if self.link == "probit":
+            density = normal_density(index)
+            return ndtr(index), density, -index * density, (np.square(index) - 1) * density
+        side, hazard = 1 if self.link == "cloglog" else -1, self._hazard(index)
+        survival = np.exp(-hazard)
+        density, rest = hazard * survival, 1 - hazard
+        chance = -np.expm1(-hazard) if side > 0 else survival
+        return chance, density, side * density * rest, density * (np.square(rest) - hazard)
+
     def _log_chances(self, index: Floats) -> tuple[tuple[Floats, Floats, Floats], ...]:
         """The derivatives of log P(success) and of log P(failure). Neither cancels in a tail."""
         if self.link == "probit":
             up, down = _normal_hazards(index)
             return _log_normal(index, up), _mirrored(_log_normal(-index, down))
-        hazard = np.exp(np.clip(index if self.link == "cloglog" else -index, -300, 300))
+        hazard = self._hazard(index)
         event, survival = _log_gumbel(hazard), (-hazard, -hazard, -hazard)
         if self.link == "cloglog":
             return event, survival
@@ -138,6 +176,21 @@ class PowerVariance(Family):
         if self.log_link:
             return np.exp(index)
         return np.where(index > 0, index, np.nan) ** (1 / (1 - self.power)) if self.power else index
+
+    def mean_curve(self, index: Floats) -> Curve:
+        mean = self._mean(index)
+        if self.log_link:
+            return mean, mean, mean, mean
+        if not self.power:
+            return mean, np.ones_like(index), np.zeros_like(index), np.zeros_like(index)
+        exponent = 1 / (1 - self.power)
+        first = exponent * mean / index
+        second = (exponent - 1) * first / index
+        return mean, first, second, (exponent - 2) * second / index
+
+    @property
+    def has_positive_mean(self) -> bool:
+        return self.log_link or bool(self.power)
 
     def terms(self, outcome: Floats, index: Floats) -> Terms:
         mean, bend = self._mean(index), 1 - self.power

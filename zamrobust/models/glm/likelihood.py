@@ -9,6 +9,7 @@ import numpy as np
 
 from zamrobust.arrays import Bools, Floats, Ints, zeroed
 from zamrobust.errors import DegenerateFitError, NotConvergedError, NotEstimableError
+from zamrobust.models.crosstabs import Factors
 from zamrobust.models.glm.effects import EffectSeparation, matching_totals
 from zamrobust.models.glm.families import Family, PowerVariance
 from zamrobust.models.glm.information import InformationMatrix
@@ -16,7 +17,6 @@ from zamrobust.models.glm.newton import Point, newton_steps
 from zamrobust.models.glm.separation import KeptDesign, Separation
 from zamrobust.models.grouping import Grouping
 from zamrobust.models.qr import Basis, Downdater
-from zamrobust.models.sharing import once_per_refit
 
 SEPARATED = (
     "the data are separated. Some combination of regressors predicts some outcomes perfectly "
@@ -108,7 +108,7 @@ class Likelihood:
         effects: Effects = NO_EFFECTS,
     ) -> None:
         self.nobs, self.n_params = regressors.shape
-        self.family, self.factors = family, tuple(effects.factors)
+        self.family, self.factors = family, Factors.of(effects.factors)
         self.rows = Observations(*(np.array(column, dtype=float) for column in rows))
         self.regressors = np.array(regressors, dtype=float, order="F")
         self.weights: Floats = self.rows.frequencies * self.rows.precisions * self.rows.trials
@@ -212,7 +212,6 @@ class Likelihood:
         """The span of the other rows, whether they are separated or not."""
         return self._span_without(self.span, 1, dropped) if len(dropped) else self.span
 
-    @once_per_refit
     def maximum(self, dropped: Ints) -> Maximum:
         whole, separation = self.whole, self._separation
         if not len(dropped):

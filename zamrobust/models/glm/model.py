@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints, ratio, zeroed
-from zamrobust.models.base import Estimand, Model, Solution
+from zamrobust.models.base import Estimand, Model, Solution, Subsample
 from zamrobust.models.covariance import Adjustment, Covariance, require_variance
 from zamrobust.models.degenerate import se_optional
 from zamrobust.models.fills import largest_fill
@@ -25,6 +25,7 @@ from zamrobust.models.glm.likelihood import (
 )
 from zamrobust.models.grouping import twins
 from zamrobust.models.outliers import outlying_sets
+from zamrobust.models.row_arrays import row_array
 
 
 class Classical(NamedTuple):
@@ -72,14 +73,30 @@ class LikelihoodModel(Likelihood, Model):
     def fill_value(self) -> float | None:
         return largest_fill(self.regressors, np.ones(self.nobs, dtype=bool))
 
-    def estimates_without(self, contrasts: Floats, dropped: Ints) -> Floats:
-        fit = self.maximum(dropped)
-        if not all(map(fit.basis.determines, contrasts)):
-            return super().estimates_without(contrasts, dropped)  # This names the cause.
-        return np.asarray(contrasts @ fit.coefficients)
+    def without(self, dropped: Ints) -> "LikelihoodSubsample":
+        return LikelihoodSubsample(self, dropped)
 
     def estimand(self, contrast: Floats) -> "LikelihoodEstimand":
         return LikelihoodEstimand(self, contrast)
+
+
+class LikelihoodSubsample(Subsample):
+    """The contrasts share one maximum."""
+
+    model: LikelihoodModel
+
+    @cached_property
+    def maximum(self) -> Maximum:
+        return self.model.maximum(self.dropped)
+
+    def solve(self, contrast: Floats) -> "LikelihoodSolution":
+        estimand = LikelihoodEstimand(self.model, contrast)
+        return LikelihoodSolution(estimand, self.dropped, self.maximum)
+
+    def estimates(self, contrasts: Floats) -> Floats:
+        if not all(map(self.maximum.basis.determines, contrasts)):
+            return super().estimates(contrasts)  # This names the cause.
+        return np.asarray(contrasts @ self.maximum.coefficients)
 
 
 class LikelihoodEstimand(Estimand):
@@ -93,7 +110,7 @@ class LikelihoodEstimand(Estimand):
 
     def solve(self, dropped: Ints = NO_ROWS) -> "LikelihoodSolution":
         with failing_if_separated(self.counts_infinite):
-            return LikelihoodSolution(self, dropped)
+            return LikelihoodSolution(self, dropped, self.model.maximum(dropped))
 
     @cached_property
     def outliers(self) -> list[Ints]:
@@ -107,10 +124,9 @@ class LikelihoodSolution(Solution):
     It moves the variance directly, in the bread and meat, and also through the coefficients.
     """
 
-    def __init__(self, estimand: LikelihoodEstimand, dropped: Ints) -> None:
+    def __init__(self, estimand: LikelihoodEstimand, dropped: Ints, fit: Maximum) -> None:
         model, contrast = estimand.model, estimand.contrast
-        self.model, self.dropped = model, dropped
-        self.fit = fit = model.maximum(dropped)
+        self.model, self.dropped, self.fit = model, dropped, fit
         self._separated = model.separated(fit, dropped)
         if len(self._separated) and not fit.basis.determines(contrast):
             raise SeparatedError(SEPARATED)
@@ -122,23 +138,18 @@ class LikelihoodSolution(Solution):
             self._find_variance()
         self._estimand = estimand if len(dropped) and len(self._separated) else None
 
-    @cached_property
+    @row_array
     def _scores(self) -> Floats:
         return self._weights * self._terms.score
 
-    @cached_property
+    @row_array
     def _pull(self) -> Floats:
         return self.fit.axes @ self.fit.observed.inverse(self._direction)
 
-    @cached_property
+    @row_array
     def _reach(self) -> Floats:
         """Each row's x′B⁻¹c."""
         return self._pull if self._bread is self.fit.observed else self._bread.axes @ self._inverted
-
-    def forget(self) -> None:
-        for name in ("_scores", "_pull", "_reach", "_roots", "_sandwich_weights", "pulls"):
-            vars(self).pop(name, None)
-        vars(self).pop("estimate_scores", None)
 
     def _find_variance(self) -> None:
         model, fit, terms, covariance = self.model, self.fit, self._terms, self.model.covariance
@@ -185,7 +196,7 @@ class LikelihoodSolution(Solution):
         """Scores of a sum over the kept rows, given each term's slope in its index."""
         return self._scores * self.fit.observed.solve(self._kept(slopes))[1]
 
-    @cached_property
+    @row_array
     def _sandwich_weights(self) -> Floats:
         """Weights in the meat. A frequency counts independent copies, except within a cluster."""
         model = self.model
@@ -219,7 +230,7 @@ class LikelihoodSolution(Solution):
             scores[rows] = getattr(full, name)[rows] * growth**power
         return scores
 
-    @cached_property
+    @row_array
     def estimate_scores(self) -> Floats:
         return self._revived(self._scores * self._pull, "estimate_scores", 1)
 
@@ -246,7 +257,7 @@ class LikelihoodSolution(Solution):
         slopes = -(loads * terms.observed + echo * self._bread_terms[1]) * self._reach
         return 2 * (own + self._through_coefficients(slopes))
 
-    @cached_property
+    @row_array
     def _roots(self) -> Floats:
         return np.sqrt(np.maximum(self._weights * self._terms.observed, 0))
 
@@ -254,7 +265,7 @@ class LikelihoodSolution(Solution):
     def residuals(self) -> Floats:
         return ratio(self._scores, self._roots)
 
-    @cached_property
+    @row_array
     def pulls(self) -> Floats:
         return self._pull * self._roots
 

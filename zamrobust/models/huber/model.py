@@ -5,44 +5,59 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtr
 
-from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints
-from zamrobust.errors import DegenerateFitError, NotEstimableError
-from zamrobust.models.base import Estimand, Model, Solution, kept_mask
-from zamrobust.models.covariance import require_variance
-from zamrobust.models.degenerate import require_true_rank, se_optional
+from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints, stack_columns, weigh
+from zamrobust.errors import NotEstimableError
+from zamrobust.models.base import Estimand, Model, Solution, Subsample, kept_mask
+from zamrobust.models.covariance import Covariance
+from zamrobust.models.degenerate import se_optional
+from zamrobust.models.distributions import normal_density
 from zamrobust.models.fills import largest_fill
-from zamrobust.models.huber.newton import QUARTILE, minimize
-from zamrobust.models.linear.model import stack_columns
-from zamrobust.models.linear.scores import weigh
+from zamrobust.models.huber.huber_fit import HuberFit
+from zamrobust.models.huber.variances import ClassicalVariance, HuberVariance, SandwichVariance
 from zamrobust.models.outliers import outlying_sets
-from zamrobust.models.projection import Layout, Projection
-from zamrobust.models.qr import RANK_TOLERANCE, triangle, weighted_gram
-from zamrobust.models.sharing import once_per_refit
-
-# Powers of Huber's correction K and of the inlier share in each of his covariances.
-_POWERS = {"H1": (2, -2), "H2": (1, -1), "H3": (-1, 0)}
+from zamrobust.models.row_arrays import row_array
 
 
 class HuberModel(Model):
-    classical = True
-    """Whether it is unweighted, with one of Huber's own covariances. The proofs cover no other."""
+    """`cov` names the errors: Huber's own H1, H2 or H3, or else the sandwich `covariance`.
 
-    def __init__(self, outcome: Floats, regressors: Floats, tuning: float, cov: str = "H1") -> None:
+    Weights need a sandwich. A row of weight two counts as two rows in the estimate and its scale.
+    """
+
+    def __init__(
+        self,
+        outcome: Floats,
+        regressors: Floats,
+        tuning: float,
+        cov: str = "H1",
+        covariance: Covariance | None = None,
+        weights: Floats | None = None,
+    ) -> None:
         self.nobs, self.n_params = regressors.shape
         self.data = stack_columns(regressors, outcome)
-        self.tuning, self.cov = tuning, cov
+        self.tuning, self.cov, self.covariance = tuning, cov, covariance
+        # The solver's tolerances assume weights of about one.
+        self.weights = None if weights is None else weights / (weights.mean() or 1)
+
+    @property
+    def classical(self) -> bool:
+        """Whether it is unweighted, with Huber's own errors. The proofs cover no other fit."""
+        return self.weights is None and self.covariance is None
+
+    def fit(self, dropped: Ints) -> HuberFit:
+        weights = weigh(1.0 * kept_mask(self.nobs, dropped), self.weights)
+        return HuberFit(self.data, weights, self.tuning, dropped)
 
     @cached_property
-    def whole(self) -> "HuberFit":
-        return HuberFit(self, NO_ROWS)
+    def whole(self) -> HuberFit:
+        return self.fit(NO_ROWS)
 
     @property
     def regressors(self) -> Floats:
         return self.data[:, :-1]
 
-    @once_per_refit
-    def without(self, dropped: Ints) -> "HuberFit":
-        return HuberFit(self, dropped) if len(dropped) else self.whole
+    def without(self, dropped: Ints) -> "HuberSubsample":
+        return HuberSubsample(self, dropped)
 
     def identified(self) -> Bools:
         return self.whole.projection.basis.identified()
@@ -54,60 +69,38 @@ class HuberModel(Model):
         return HuberEstimand(self, contrast)
 
 
-class HuberFit:
-    """All coefficients without some rows. It starts from least squares, as statsmodels does."""
+class HuberSubsample(Subsample):
+    """The contrasts share one fit."""
 
-    def __init__(self, model: HuberModel, dropped: Ints) -> None:
-        self.weights = weights = weigh(1.0 * kept_mask(model.nobs, dropped), model.weights)
-        self.keep = keep = weights > 0
-        if not keep.any():
-            raise NotEstimableError("No row with weight is left.")
-        layout = Layout.of(model.n_params, NO_ROWS, 0)
-        self.projection = projection = Projection(triangle(model.data, np.sqrt(weights)), layout)
-        require_true_rank(projection.basis.rank, model.data[:, :-1], weights)
-        self._data = model.data
-        self.residuals = model.data @ projection.residual
-        self.coefficients = projection.coefficients
-        self.median = self.cutoff = 0.0
-        """Both stay zero if the scale is: the fit is then its limit as the scale shrinks."""
-        self.clipped, self.inliers = 0 * self.residuals, keep
-        if np.linalg.norm(self.residuals[keep]) > RANK_TOLERANCE * projection.norms[-1]:
-            self._downweight_outliers(model.tuning)
-        self.hessian = weighted_gram(self.axes.T, np.where(self.inliers, 1.0, 1e-12) * weights)
-
-    def _downweight_outliers(self, tuning: float) -> None:
-        move, cutoff, zero_scale = minimize(self.axes, self.residuals, self.weights, tuning)
-        self.residuals -= move @ self.axes
-        self.clipped = np.clip(self.residuals, -cutoff, cutoff)
-        self.inliers = np.abs(self.residuals) <= cutoff
-        if zero_scale:
-            # In the limit the inliers are fitted exactly.
-            exact = self.inliers & self.keep
-            move += np.linalg.lstsq(self.axes.T[exact], self.residuals[exact], rcond=None)[0]
-        else:
-            self.median, self.cutoff = cutoff * QUARTILE / tuning, cutoff
-        self.coefficients = self.coefficients + self.projection.basis.transform @ move
-
-    def require_scale(self) -> None:
-        if not self.cutoff:
-            self.projection.residual_squares  # noqa: B018 (raises on a perfect fit)
-            raise DegenerateFitError(
-                "Huber's scale is zero: more than half of the rows are fitted exactly."
-            )
+    model: HuberModel
 
     @cached_property
-    def axes(self) -> Floats:
-        """The design in coordinates that are orthonormal on the kept rows, one to a line."""
-        return np.asarray(self.projection.fitted.T @ self._data.T)
+    def fit(self) -> HuberFit:
+        return self.model.fit(self.dropped) if len(self.dropped) else self.model.whole
+
+    def solve(self, contrast: Floats) -> "HuberSolution":
+        return HuberSolution(self.model, contrast, self.dropped, self.fit)
 
 
 class HuberEstimand(Estimand):
     def __init__(self, model: HuberModel, contrast: Floats) -> None:
         self.model, self.contrast, self.nobs = model, contrast, model.nobs
         self.cost = 8 * model.nobs * (8 + model.n_params) + 200_000
+        self.clusterings = model.covariance.clusters if model.covariance else ()
 
     def solve(self, dropped: Ints = NO_ROWS) -> "HuberSolution":
-        return HuberSolution(self.model, self.contrast, dropped)
+        return self.model.without(dropped).solve(self.contrast)
+
+    @cached_property
+    def _classical(self) -> "HuberEstimand":
+        model = self.model
+        return HuberModel(model.data[:, -1], model.regressors, model.tuning).estimand(self.contrast)
+
+    def crossings(self, null: float) -> list[tuple[Estimand, float]] | None:
+        """Without weights the estimate is that of the classical fit, whose sign has proofs."""
+        if self.model.classical or self.model.weights is not None:
+            return None
+        return [(self._classical, null)]
 
     @cached_property
     def outliers(self) -> list[Ints]:
@@ -117,10 +110,8 @@ class HuberEstimand(Estimand):
 class HuberSolution(Solution):
     """The scores smooth the median and the count of inliers, which are step functions."""
 
-    def __init__(self, model: HuberModel, contrast: Floats, dropped: Ints) -> None:
-        self.model, self.dropped = model, dropped
-        self.fit = fit = model.without(dropped)
-        self._nobs = model.nobs - len(dropped)
+    def __init__(self, model: HuberModel, contrast: Floats, dropped: Ints, fit: HuberFit) -> None:
+        self.model, self.dropped, self.fit = model, dropped, fit
         self._direction = direction = fit.projection.direction(contrast)
         self.estimate = float(contrast @ fit.coefficients)
         self._newton = np.linalg.solve(fit.hessian, direction)
@@ -135,36 +126,23 @@ class HuberSolution(Solution):
                 self._find_variance()
 
     def _find_variance(self) -> None:
-        model, fit, direction = self.model, self.fit, self._direction
-        rank = len(direction)
-        self._inlier_share = share = fit.inliers[fit.keep].mean()
-        self._correction = 1 + rank / self._nobs * (1 - share) / share
-        self._squares = np.square(fit.clipped[fit.keep]).sum()
-        left = self._newton if model.cov == "H3" else direction
-        self._form = left @ (direction if model.cov == "H1" else self._newton)
-        correction_power, share_power = _POWERS[model.cov]
-        scale = self._correction**correction_power * share**share_power
-        self.variance = require_variance(
-            scale * self._squares / (self._nobs - rank) * self._form, 0
+        model, fit = self.model, self.fit
+        self._errors: HuberVariance = (
+            SandwichVariance(fit, model.covariance, self._loads)
+            if model.covariance
+            else ClassicalVariance(fit, model.cov, self._direction, self._newton)
         )
+        self.variance, self.dof = self._errors.variance, self._errors.dof
+        self.curvature = self._errors.curvature
 
     def covariances(self, contrasts: Floats) -> Floats:
-        moments = self._direction if self.model.cov == "H1" else self._newton
-        if self.model.cov == "H3":
-            moments = np.linalg.solve(self.fit.hessian, moments)
-        along = self.fit.projection.basis.transform @ moments
-        return np.asarray(contrasts @ along * self.variance / self._form)
-
-    def forget(self) -> None:
-        vars(self.fit).pop("axes", None)
-        for name in ("_loads", "pulls", "estimate_scores"):
-            vars(self).pop(name, None)
+        return np.asarray(contrasts @ (self.fit.projection.basis.transform @ self._errors.moments))
 
     def _kernel(self, edge: float) -> tuple[Floats, Floats]:
         """A smooth version of |residual| ≤ edge, and its slope in the edge on kept rows."""
-        bandwidth = self.fit.median * self._nobs**-0.2
+        bandwidth = self.fit.median * self.fit.nobs**-0.2
         distance = (edge - np.abs(self.fit.residuals)) / bandwidth
-        slope = np.exp(-np.square(distance) / 2) / (bandwidth * np.sqrt(2 * np.pi))
+        slope = normal_density(distance) / bandwidth
         return ndtr(distance), slope * self.fit.keep
 
     @cached_property
@@ -195,36 +173,20 @@ class HuberSolution(Solution):
             by_coefficients, crossing.sum() + by_clipped @ (signs * ~fit.inliers)
         )
 
-    @cached_property
+    @row_array
     def estimate_scores(self) -> Floats:
         if not self.fit.cutoff:
             return self.pulls * self.residuals
         return self._scores_of(self._direction, 0.0)
 
-    def _form_slopes(self) -> tuple[Floats | float, Floats | float]:
-        """Slopes of the quadratic form in a row's weight, and in its weight as an inlier."""
-        axes = self.fit.axes
-        if self.model.cov == "H1":
-            return -np.square(self._direction @ axes), 0.0
-        if self.model.cov == "H2":
-            return 0.0, -np.square(self.pulls)
-        twice = np.linalg.solve(self.fit.hessian, self._newton) @ axes
-        return np.square(self.pulls), -2 * self.pulls * twice
-
     @cached_property
     def variance_scores(self) -> Floats:
         if not self.has_se:
             return np.zeros(self.model.nobs)
-        fit, share, nobs = self.fit, self._inlier_share, self._nobs
-        correction_power, share_power = _POWERS[self.model.cov]
-        correction_slope = -len(self._direction) / nobs / share**2 / self._correction
-        by_share = (correction_power * correction_slope + share_power / share) / nobs
-        form_by_weight, form_by_inlier = self._form_slopes()
-        by_inlier = by_share + form_by_inlier / self._form
-        direct = np.square(fit.clipped) / self._squares + form_by_weight / self._form
-        direct += by_inlier * fit.inliers - by_share * share
-        indirect = self._scores_through(2 * fit.clipped / self._squares, by_inlier)
-        return np.asarray(self.variance * (direct + indirect))
+        by_weight, by_clipped, by_inlier = self._errors.slopes(
+            weigh(self._loads, self.model.weights)
+        )
+        return np.asarray(by_weight + self._scores_through(by_clipped, by_inlier))
 
     @property
     def _roots(self) -> Floats | None:
@@ -234,10 +196,10 @@ class HuberSolution(Solution):
     def residuals(self) -> Floats:
         return weigh(self.fit.clipped, self._roots)
 
-    @cached_property
+    @row_array
     def _loads(self) -> Floats:
         return np.asarray(self._newton @ self.fit.axes)
 
-    @cached_property
+    @row_array
     def pulls(self) -> Floats:
         return weigh(self._loads, self._roots)

@@ -12,6 +12,7 @@ from zamrobust.errors import NotConvergedError
 from zamrobust.models.qr import weighted_gram
 
 QUARTILE = float(ndtri(0.75))
+# Newton's steps converge within dozens or cycle. Reweighting always gains, but only linearly.
 _NEWTON_STEPS, _REWEIGHTED_STEPS, _MOST_STEPS = 60, 300, 2000
 # A cutoff below this share of the mean least-squares residual counts as zero.
 _ZERO_SCALE = 1e-10

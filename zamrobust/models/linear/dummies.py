@@ -1,18 +1,25 @@
-"""A regression with large blocks of dummies, solved as if they had been absorbed."""
+"""A model with large blocks of dummies, solved as if they had been absorbed."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints
 from zamrobust.models.base import Model
 from zamrobust.models.covariance import Covariance
+from zamrobust.models.glm.absorbed import AbsorbedLikelihood
+from zamrobust.models.glm.families import Family
+from zamrobust.models.glm.likelihood import Effects, Observations
+from zamrobust.models.glm.model import Classical, LikelihoodEstimand, LikelihoodModel
 from zamrobust.models.grouping import Grouping
 from zamrobust.models.linear.model import LinearEstimand, LinearModel
 
-_WORTH_ABSORBING = 30
-_WORTH_JOINING = 10
+# The columns that a block needs before absorbing it pays: alone, and beside one that is absorbed.
+_WORTH_ABSORBING, _WORTH_JOINING = 30, 10
+
+Solver = TypeVar("Solver", bound=Model)
 
 
 class DummyBlock(NamedTuple):
@@ -39,7 +46,44 @@ def worth_absorbing(
     return blocks if is_large and spans_constant and has_others else [], intercept
 
 
-class DummyModel(Model):
+class AbsorbsDummies(Model, Generic[Solver]):
+    """A model that absorbs every block of dummies which a contrast does not involve."""
+
+    absorbed: Solver
+    """The model with all the blocks absorbed."""
+
+    def _set_blocks(self, blocks: Sequence[DummyBlock], intercept: Ints) -> None:
+        self._blocks, self._intercept = tuple(blocks), intercept
+        self._plain = self._columns_without(blocks)
+
+    @abstractmethod
+    def expanded(self, absorbing: Sequence[DummyBlock] = ()) -> Solver:
+        """The model with only these blocks absorbed, and columns for the others."""
+
+    def _columns_without(self, blocks: Sequence[DummyBlock]) -> Ints:
+        gone = [self._intercept, *(block.columns for block in blocks)] if blocks else [NO_ROWS]
+        return np.delete(np.arange(self.n_params), np.concatenate(gone))
+
+    def identified(self) -> Bools:
+        identified = np.zeros(self.n_params, dtype=bool)
+        if len(self._plain):
+            identified[self._plain] = self.absorbed.identified()
+        return identified
+
+    def fill_value(self) -> float | None:
+        return self.absorbed.fill_value()
+
+    def covering(self, used: Bools) -> tuple[Solver, Ints]:
+        untouched = [block for block in self._blocks if not used[block.columns].any()]
+        involves_intercept = used[self._intercept].any()
+        if len(untouched) == len(self._blocks) and not involves_intercept:
+            return self.absorbed, self._plain
+        # Without an intercept one block holds the overall level, which absorbing would remove.
+        absorbing = untouched if len(self._intercept) and not involves_intercept else []
+        return self.expanded(absorbing), self._columns_without(absorbing)
+
+
+class DummyModel(AbsorbsDummies[LinearModel]):
     """OLS or WLS that keeps the blocks as codes, and expands those that a contrast involves."""
 
     def __init__(
@@ -52,9 +96,8 @@ class DummyModel(Model):
         intercept: Ints,
     ) -> None:
         self.nobs, self.n_params = regressors.shape
-        self._blocks, self._intercept = tuple(blocks), intercept
+        self._set_blocks(blocks, intercept)
         self.weights = None if weights is None else np.array(weights, dtype=float)
-        self._plain = self._columns_without(blocks)
         self.absorbed = LinearModel(
             outcome,
             regressors[:, self._plain],
@@ -63,12 +106,7 @@ class DummyModel(Model):
             factors=[block.levels for block in blocks],
         )
 
-    def _columns_without(self, blocks: Sequence[DummyBlock]) -> Ints:
-        gone = [self._intercept, *(block.columns for block in blocks)] if blocks else [NO_ROWS]
-        return np.delete(np.arange(self.n_params), np.concatenate(gone))
-
     def expanded(self, absorbing: Sequence[DummyBlock] = ()) -> LinearModel:
-        """The same regression with only these blocks absorbed."""
         base, columns = self.absorbed, self._columns_without(absorbing)
         regressors = np.ones((self.nobs, len(columns)), order="F")
         regressors[:, np.searchsorted(columns, self._plain)] = base.regressors
@@ -80,24 +118,37 @@ class DummyModel(Model):
             base.outcome, regressors, base.covariance, weights=base.weights, factors=factors
         )
 
-    def identified(self) -> Bools:
-        identified = np.zeros(self.n_params, dtype=bool)
-        if len(self._plain):
-            identified[self._plain] = self.absorbed.identified()
-        return identified
-
-    def fill_value(self) -> float | None:
-        return self.absorbed.fill_value()
-
-    def covering(self, used: Bools) -> tuple[LinearModel, Ints]:
-        untouched = [block for block in self._blocks if not used[block.columns].any()]
-        involves_intercept = used[self._intercept].any()
-        if len(untouched) == len(self._blocks) and not involves_intercept:
-            return self.absorbed, self._plain
-        # Without an intercept one block holds the overall level, which absorbing would remove.
-        absorbing = untouched if len(self._intercept) and not involves_intercept else []
-        return self.expanded(absorbing), self._columns_without(absorbing)
-
     def estimand(self, contrast: Floats) -> LinearEstimand:
         model, columns = self.covering(contrast != 0)
-        return model.estimand(contrast[columns])
+        return LinearEstimand(model, contrast[columns])
+
+
+class DummyLikelihood(AbsorbsDummies[LikelihoodModel], LikelihoodModel):
+    """It has all its columns, but is fitted with them only for a contrast that needs them."""
+
+    def __init__(
+        self,
+        family: Family,
+        rows: Observations,
+        regressors: Floats,
+        start: Floats,
+        covariance: Covariance,
+        classical: Classical,
+        blocks: Sequence[DummyBlock],
+        intercept: Ints,
+    ) -> None:
+        super().__init__(family, rows, regressors, start, covariance, classical)
+        self._set_blocks(blocks, intercept)
+        self.absorbed = self.expanded(blocks)
+
+    def expanded(self, absorbing: Sequence[DummyBlock] = ()) -> LikelihoodModel:
+        if not absorbing:
+            return self
+        columns = self._columns_without(absorbing)
+        effects = Effects([block.levels for block in absorbing], self._start - self.rows.offset)
+        design = self.rows, self.regressors[:, columns], np.zeros(len(columns))
+        return AbsorbedLikelihood(self.family, *design, self.covariance, self.classical, effects)
+
+    def estimand(self, contrast: Floats) -> LikelihoodEstimand:
+        model, columns = self.covering(contrast != 0)
+        return LikelihoodEstimand(model, contrast[columns])

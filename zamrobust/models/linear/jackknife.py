@@ -3,24 +3,24 @@
 Each b₍g₎ is a downdate, unless so many absorbed effects cross the clusters that refits are cheaper.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
 
 import numpy as np
 
-from zamrobust.arrays import Floats, Ints
+from zamrobust.arrays import Floats, Ints, weigh
 from zamrobust.errors import DegenerateFitError, NotEstimableError, UnsupportedModelError
 from zamrobust.models.covariance import TERM_SIGNS, require_variance
 from zamrobust.models.grouping import Grouping
 from zamrobust.models.linear.left_out.each_unit import EachUnit
 from zamrobust.models.linear.left_out.without_groups import WithoutGroups, without_groups
 from zamrobust.models.linear.regression import Reduced, Regression
-from zamrobust.models.linear.scores import BlockScores, weigh
-from zamrobust.models.linear.solution import LinearSolution
+from zamrobust.models.linear.scores import BlockScores
+from zamrobust.models.linear.solution import LinearSolution, LinearSubsample
 from zamrobust.models.qr import row_products
-from zamrobust.models.sharing import sharing
+from zamrobust.models.row_arrays import row_array
 
+# With effects that cross the clusters: the work, as in `Estimand.cost`, past which one variance is
+# refused, and the entries (800 MB) past which their dummies are not written out.
 _MOST_WORK, _MOST_ENTRIES = 2e10, 1e8
 
 
@@ -43,11 +43,11 @@ class JackknifePlan:
 
 
 class Jackknife:
-    """The fit without the `dropped` rows, and then without each cluster too."""
+    """The fit of a subsample, and then without each cluster too."""
 
-    def __init__(self, model: Regression, plan: JackknifePlan, dropped: Ints) -> None:
+    def __init__(self, subsample: LinearSubsample, plan: JackknifePlan) -> None:
+        model, dropped, reduced = subsample.model, subsample.dropped, subsample.refit.written_out()
         self._model, self._plan, self._dropped = model, plan, dropped
-        reduced = model.reduce_partly(dropped)
         self._projection = reduced.projection
         unsolved = plan.clusters.sums(model.kept_weights(dropped)) > 0
         self._downdates: list[WithoutGroups] = []
@@ -60,9 +60,7 @@ class Jackknife:
 
     def _refit(self, cluster: int | np.integer) -> Reduced:
         rows = np.union1d(self._dropped, np.flatnonzero(self._plan.clusters.codes == cluster))
-        # The steps that the contrasts share are those of another set of rows.
-        with sharing({}):
-            return self._model.reduce_partly(rows)
+        return self._model.reduce_partly(rows)
 
     def moves(self, contrasts: Floats) -> Floats:
         """A line for each contrast: its change without each cluster, or NaN if one is essential."""
@@ -115,16 +113,24 @@ def jackknife_covariance(
     return np.asarray(sum(s * f * it.moves(first) @ it.moves(second).T for it, f, s in terms))
 
 
+class JackknifeSubsample(LinearSubsample):
+    """The contrasts also share the fits without each cluster."""
+
+    def __init__(self, model: Regression, dropped: Ints, plans: list[JackknifePlan]) -> None:
+        super().__init__(model, dropped)
+        self._plans = plans
+
+    @row_array
+    def jackknives(self) -> list[Jackknife]:
+        """One for each term of the covariance."""
+        return [Jackknife(self, plan) for plan in self._plans]
+
+    def solve(self, contrast: Floats) -> "JackknifeSolution":
+        return JackknifeSolution(self, contrast)
+
+
 class JackknifeSolution(LinearSolution):
-    def __init__(
-        self,
-        model: Regression,
-        contrast: Floats,
-        dropped: Ints,
-        parts: Callable[[Ints], list[Jackknife]],
-    ) -> None:
-        self._parts_without = parts
-        super().__init__(model, contrast, dropped)
+    _subsample: JackknifeSubsample
 
     def _find_variance(self, contributions: Floats) -> None:
         self._adjustment = self._adjust(self.projection.basis.rank)
@@ -138,9 +144,9 @@ class JackknifeSolution(LinearSolution):
             )
         self.variance = require_variance(variance, classical / self.model.nobs)
 
-    @cached_property
+    @property
     def _parts(self) -> list[Jackknife]:
-        return self._parts_without(self.dropped)
+        return self._subsample.jackknives
 
     def covariance_matrix(self, contrasts: Floats) -> Floats:
         return jackknife_covariance(self._parts, self._adjustment.factors, contrasts, contrasts)
@@ -149,12 +155,7 @@ class JackknifeSolution(LinearSolution):
         own = self._contrast[None]
         return jackknife_covariance(self._parts, self._adjustment.factors, contrasts, own)[:, 0]
 
-    def forget(self) -> None:
-        super().forget()
-        vars(self).pop("_parts", None)
-
-    @cached_property
-    def variance_scores(self) -> Floats:
+    def _variance_derivatives(self) -> Floats:
         scores = np.zeros(self.model.nobs)
         if not self.has_se:
             return scores

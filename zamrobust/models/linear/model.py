@@ -6,28 +6,19 @@ from functools import cached_property
 
 import numpy as np
 
-from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints, row_blocks
+from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints, stack_columns
 from zamrobust.errors import DegenerateFitError, UnsupportedModelError
 from zamrobust.models.base import Estimand
 from zamrobust.models.covariance import Covariance
+from zamrobust.models.crosstabs import Factors
 from zamrobust.models.fills import largest_fill
 from zamrobust.models.grouping import Grouping
 from zamrobust.models.linear.first_stage import first_stages
-from zamrobust.models.linear.jackknife import Jackknife, JackknifePlan, JackknifeSolution
+from zamrobust.models.linear.jackknife import Jackknife, JackknifePlan, JackknifeSubsample
 from zamrobust.models.linear.regression import Regression
-from zamrobust.models.linear.solution import LinearSolution
+from zamrobust.models.linear.solution import LinearSolution, LinearSubsample
 from zamrobust.models.outliers import outlying_sets
 from zamrobust.models.projection import Layout
-from zamrobust.models.sharing import once_per_refit
-
-
-def stack_columns(*parts: Floats) -> Floats:
-    """A column-major copy of the parts side by side, in float64."""
-    matrices = [part.reshape(len(part), -1) for part in parts if part.size]
-    data = np.empty((len(parts[-1]), sum(part.shape[1] for part in matrices)), order="F")
-    for rows in row_blocks(data):
-        np.concatenate([part[rows] for part in matrices], axis=1, out=data[rows])
-    return data
 
 
 class LinearModel(Regression):
@@ -55,7 +46,7 @@ class LinearModel(Regression):
         self.layout = Layout.of(self.n_params, endogenous, excluded.shape[1])
         self.endogenous = endogenous
         self.weights = None if weights is None else np.array(weights, dtype=float)
-        self.factors = tuple(factors)
+        self.factors = Factors.of(factors)
         self.covariance = covariance
 
     @property
@@ -100,9 +91,13 @@ class LinearModel(Regression):
         terms = self.covariance.terms if self.covariance.jackknife else ()
         return [JackknifePlan(self, term) for term in terms]
 
-    @once_per_refit
     def jackknives(self, dropped: Ints) -> list[Jackknife]:
-        return [Jackknife(self, plan, dropped) for plan in self.jackknife_plans]
+        return JackknifeSubsample(self, dropped, self.jackknife_plans).jackknives
+
+    def without(self, dropped: Ints) -> LinearSubsample:
+        if self.covariance.jackknife:
+            return JackknifeSubsample(self, dropped, self.jackknife_plans)
+        return LinearSubsample(self, dropped)
 
     def identified(self) -> Bools:
         return self.whole.projection.basis.identified()
@@ -116,7 +111,7 @@ class LinearModel(Regression):
 
 class LinearEstimand(Estimand):
     full: LinearSolution
-    forgets = True
+    releases_all = True
 
     def __init__(self, model: LinearModel, contrast: Floats) -> None:
         self.model, self.contrast, self.nobs = model, contrast, model.nobs
@@ -128,9 +123,7 @@ class LinearEstimand(Estimand):
         self.plain_errors = not model.covariance.jackknife
 
     def solve(self, dropped: Ints = NO_ROWS) -> LinearSolution:
-        if self.model.covariance.jackknife:
-            return JackknifeSolution(self.model, self.contrast, dropped, self.model.jackknives)
-        return LinearSolution(self.model, self.contrast, dropped)
+        return self.model.without(dropped).solve(self.contrast)
 
     def stages(self) -> list["LinearEstimand"]:
         whole, estimands = self.model.whole, []

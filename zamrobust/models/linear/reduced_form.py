@@ -9,7 +9,7 @@ from zamrobust.models.contrasts import Contrasts
 from zamrobust.models.covariance import Adjustment, Convention, Counts, Loss
 from zamrobust.models.grouping import Grouping
 from zamrobust.models.linear.model import LinearModel
-from zamrobust.models.redundancy import independent_columns
+from zamrobust.models.qr import independent_columns
 
 
 @dataclass(frozen=True, eq=False)

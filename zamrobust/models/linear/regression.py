@@ -11,13 +11,12 @@ from zamrobust.errors import NotConvergedError, NotEstimableError
 from zamrobust.models.absorb import Absorber
 from zamrobust.models.base import Model
 from zamrobust.models.covariance import Covariance
+from zamrobust.models.crosstabs import Factors
 from zamrobust.models.degenerate import balancing_weights, require_same_rank
 from zamrobust.models.fills import cancel_fills
-from zamrobust.models.grouping import Grouping
 from zamrobust.models.level_effects import LevelEffects
 from zamrobust.models.projection import Layout, Projection
 from zamrobust.models.qr import Downdater, column_norms, find_basis, gather, triangle
-from zamrobust.models.sharing import once_per_refit
 
 _RAW_MARGIN = 100
 _SLACK = 1e-8
@@ -82,7 +81,7 @@ class Regression(Model):
     data: Floats
     """Regressors, excluded instruments, then the outcome, neither weighted nor demeaned."""
     layout: Layout
-    factors: tuple[Grouping, ...]
+    factors: Factors
     covariance: Covariance
 
     def kept_weights(self, dropped: Ints) -> Floats:
@@ -201,14 +200,10 @@ class Regression(Model):
         reduced.projection.require_identification()
         return reduced
 
-    def estimates_without(self, contrasts: Floats, dropped: Ints) -> Floats:
-        return self.refit(dropped).reduced.projection.estimates(contrasts)
-
     def reduce_partly(self, dropped: Ints) -> Reduced:
         """As `reduce`, though the instruments may identify only some of the coefficients."""
         return self.refit(dropped).written_out()
 
-    @once_per_refit
     def refit(self, dropped: Ints) -> Refit:
         if not len(dropped):
             return Refit(self.whole)

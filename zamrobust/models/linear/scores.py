@@ -8,14 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
-from zamrobust.arrays import Floats, row_blocks
+from zamrobust.arrays import Floats, row_blocks, weigh
 from zamrobust.models.level_effects import LevelEffects
 from zamrobust.models.projection import Projection
 from zamrobust.models.qr import row_products, squared_lengths
-
-
-def weigh(values: Floats, weights: Floats | None) -> Floats:
-    return values if weights is None else weights * values
 
 
 def hat_values(data: Floats, projection: Projection, whole_rank: int) -> Floats:

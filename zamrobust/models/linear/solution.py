@@ -5,10 +5,10 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from zamrobust.arrays import Bools, Floats, Ints, zeroed
+from zamrobust.arrays import Bools, Floats, Ints, weigh, zeroed
 from zamrobust.errors import DegenerateFitError
 from zamrobust.models.absorb import Absorber
-from zamrobust.models.base import Changes, Solution
+from zamrobust.models.base import Changes, Solution, Subsample
 from zamrobust.models.covariance import Adjustment, require_variance
 from zamrobust.models.degenerate import se_optional
 from zamrobust.models.grouping import Grouping, twins
@@ -16,27 +16,41 @@ from zamrobust.models.level_effects import LevelEffects
 from zamrobust.models.linear.first_stage import first_stage_slope, weakest_first_stage
 from zamrobust.models.linear.left_out.each_unit import EachUnit
 from zamrobust.models.linear.regression import Refit, Regression
-from zamrobust.models.linear.scores import BlockScores, hat_values, weigh
+from zamrobust.models.linear.scores import BlockScores, hat_values
 from zamrobust.models.qr import gather, squared_lengths
+from zamrobust.models.row_arrays import row_array
 
 _FULL_LEVERAGE = 1 - 1e-9
 
 
+class LinearSubsample(Subsample):
+    """The contrasts share one factorisation."""
+
+    model: Regression
+
+    @row_array
+    def refit(self) -> Refit:
+        return self.model.refit(self.dropped)
+
+    def solve(self, contrast: Floats) -> "LinearSolution":
+        return LinearSolution(self, contrast)
+
+    def estimates(self, contrasts: Floats) -> Floats:
+        return self.refit.reduced.projection.estimates(contrasts)
+
+
 class LinearSolution(Solution):
-    def __init__(self, model: Regression, contrast: Floats, dropped: Ints) -> None:
-        self.model, self.dropped, self._contrast = model, dropped, contrast
-        self._refit = model.refit(dropped)
-        self.projection, self._absorbed = (
-            self._refit.reduced.projection,
-            self._refit.reduced.absorbed,
-        )
-        projection = self.projection
+    def __init__(self, subsample: LinearSubsample, contrast: Floats) -> None:
+        self._subsample, self._contrast = subsample, contrast
+        self.model, self.dropped = subsample.model, subsample.dropped
+        self.projection = projection = self._refit.reduced.projection
+        self._absorbed = self._refit.reduced.absorbed
         self._direction = projection.direction(contrast)
         kept = zeroed(self.block.contributions, self.dropped)
         # The kept rows' contributions sum to zero at the solution. Adding their sum is a step
         # of iterative refinement, which makes this a fit from the data and not a mere update.
         self.estimate = float(contrast @ projection.coefficients + kept.sum())
-        with se_optional(dropped):
+        with se_optional(self.dropped):
             self._find_variance(kept)
 
     def _find_variance(self, contributions: Floats) -> None:
@@ -49,19 +63,19 @@ class LinearSolution(Solution):
             variance, self.curvature = float(contributions @ self._spread), scale
         self.variance = require_variance(variance, classical / self.model.nobs)
 
-    @cached_property
+    @property
     def _refit(self) -> Refit:
-        return self.model.refit(self.dropped)
+        return self._subsample.refit
 
     @property
     def absorber(self) -> Absorber | None:
         return self._refit.reduced.absorber
 
-    @cached_property
+    @row_array
     def _data(self) -> Floats:
         return self._refit.written_out().data
 
-    @cached_property
+    @row_array
     def block(self) -> BlockScores:
         (data, *_), effects = self._refit
         return BlockScores(data, self.model.weights, self.projection, self._direction, effects)
@@ -73,7 +87,7 @@ class LinearSolution(Solution):
             spread *= self._inflation**covariance.leverage_power
         return spread
 
-    @cached_property
+    @row_array
     def _spread(self) -> Floats:
         return self._spread_of(zeroed(self.block.contributions, self.dropped))
 
@@ -97,13 +111,6 @@ class LinearSolution(Solution):
             moments = zeroed(loads, self.dropped) @ self._data @ projection.fitted
         return np.asarray(contrasts @ (projection.basis.transform @ moments))
 
-    def forget(self) -> None:
-        for name in ("_refit", "_data", "block", "_spread", "_inflation", "_roots"):
-            vars(self).pop(name, None)
-        # The full sample's are needed for every target, and absorbing makes them costly.
-        if len(self.dropped) or not self.model.factors:
-            vars(self).pop("variance_scores", None)
-
     def _adjust(self, rank: int) -> Adjustment:
         absorbed, nobs = self._absorbed, self.model.nobs - len(self.dropped)
         extra = rank - self.projection.basis.rank
@@ -112,7 +119,7 @@ class LinearSolution(Solution):
     def _hats(self, axes: Floats) -> Floats:
         return weigh(squared_lengths(self._data, axes), self.model.weights)
 
-    @cached_property
+    @row_array
     def _inflation(self) -> Floats:
         """1 / (1 − h). Raises for a row of leverage one that is new or moves the estimate."""
         hats = self._hats(self.projection.fitted)
@@ -150,8 +157,18 @@ class LinearSolution(Solution):
             moments += lost @ gather(block.data, dropped)
         return moments, effects
 
-    @cached_property
+    @row_array
     def variance_scores(self) -> Floats:
+        # The full sample's are needed for every target, and absorbing makes them costly.
+        if self.model.factors and not len(self.dropped):
+            return self._lasting_variance_scores
+        return self._variance_derivatives()
+
+    @cached_property
+    def _lasting_variance_scores(self) -> Floats:
+        return self._variance_derivatives()
+
+    def _variance_derivatives(self) -> Floats:
         block, weights, covariance = self.block, self.model.weights, self.model.covariance
         if not self.has_se:
             return np.zeros(self.model.nobs)
@@ -173,7 +190,7 @@ class LinearSolution(Solution):
             scores += block.hat_scores(block.hat_moments(weigh(by_hat, weights)))
         return scores
 
-    @cached_property
+    @row_array
     def _roots(self) -> Floats | None:
         return None if self.model.weights is None else np.sqrt(self.model.weights)
 

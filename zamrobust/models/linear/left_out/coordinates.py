@@ -17,6 +17,7 @@ from zamrobust.models.absorb import Absorber
 from zamrobust.models.grouping import Grouping
 from zamrobust.models.linear.left_out.inverses import Inverses
 from zamrobust.models.linear.regression import Reduced, Regression
+from zamrobust.models.qr import weighted_gram
 
 ENTRIES_AT_ONCE = 2**18
 _LEAST_SPANNED = 1e-10
@@ -77,7 +78,7 @@ class Coordinates:
         columns = dummies * np.sqrt(ratio(1, np.concatenate([it.sums(weights) for it in crossed])))
         if self.absorbed:
             columns = Absorber(self.absorbed, weights).residualize(columns)
-        squares, axes = np.linalg.eigh((columns.T * weights) @ columns)
+        squares, axes = np.linalg.eigh(weighted_gram(columns, weights))
         spanned = squares > _LEAST_SPANNED
         own, self._n_dummies = self.recipes.shape[1], int(spanned.sum())
         order = np.insert(np.arange(own), start, own + np.arange(self._n_dummies))

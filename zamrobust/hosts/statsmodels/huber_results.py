@@ -4,18 +4,14 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from statsmodels.robust.norms import HuberT
-from statsmodels.robust.robust_linear_model import RLM, RLMResults, RLMResultsWrapper
+from statsmodels.robust.robust_linear_model import RLM, RLMResults
 
-from zamrobust.arrays import NO_ROWS, Bools, Floats
+from zamrobust.arrays import Floats
 from zamrobust.errors import DegenerateFitError, UnsupportedModelError
-from zamrobust.hosts.base import Host, Reported
-from zamrobust.hosts.statsmodels.covariance import CovOptions
-from zamrobust.hosts.statsmodels.design import Design
+from zamrobust.hosts.base import Host
 from zamrobust.models.distributions import two_sided_pvalue
-from zamrobust.models.huber.sandwich import SandwichHuberModel
-
-HUBER_COV_TYPES = ("HC0", "HC1", "cluster")
+from zamrobust.models.huber.model import HuberModel
+from zamrobust.models.huber.variances import sandwich_adjustment, sandwich_matrix
 
 
 class Huber(RLM):
@@ -26,10 +22,12 @@ class Huber(RLM):
 class SandwichResults(RLMResults):
     host: Host
 
-    def __init__(self, fitted: Huber, model: SandwichHuberModel) -> None:
+    def __init__(self, fitted: Huber, model: HuberModel) -> None:
+        assert model.covariance is not None
         fit, self._covariance, dof = model.whole, np.full((model.n_params,) * 2, np.nan), np.inf
         with suppress(DegenerateFitError):
-            self._covariance, dof = model.covariance_matrix(), model.adjustment(fit, NO_ROWS).dof
+            self._covariance = sandwich_matrix(fit, model.covariance)
+            dof = sandwich_adjustment(fit, model.covariance).dof
         sizes, transform = np.abs(fit.residuals), fit.projection.basis.transform
         fitted.weights = np.divide(fit.cutoff, sizes, np.ones(model.nobs), where=~fit.inliers)
         fitted.df_model, fitted.df_resid = transform.shape[1] - 1, model.nobs - transform.shape[1]
@@ -68,45 +66,3 @@ class SandwichResults(RLMResults):
         summary.add_table_2cols(self, title or "Huber Regression Results", left, right, **names)
         summary.add_table_params(self, alpha=alpha, use_t=self.use_t, **names)
         return summary
-
-
-class SandwichHuberHost(Host):
-    model: SandwichHuberModel
-
-    def __init__(
-        self,
-        design: Design,
-        options: CovOptions,
-        outcome: Floats,
-        regressors: Floats,
-        weights: Floats | None,
-        tuning: float,
-    ) -> None:
-        self.design, self.options, self.names, self.sample = (
-            design,
-            options,
-            design.names,
-            design.sample,
-        )
-        self.model = model = SandwichHuberModel(
-            outcome,
-            regressors,
-            tuning,
-            options.cov_type,
-            options.covariance(design.column_count()),
-            weights,
-        )
-        fitted = design.build(Huber, outcome.copy(), regressors.copy(), M=HuberT(tuning))
-        results = SandwichResults(fitted, model)
-        results.host, self.results = self, design.predicting(RLMResultsWrapper(results))
-        self.reported = Reported.of(
-            results.params, results.bcov_scaled, results.df_resid_inference, 1e-3
-        )
-
-    def refit(self, keep: Bools) -> "SandwichHuberHost":
-        design, recoding = self.design.subset(keep)
-        model, options = self.model, self.options.take(keep)
-        data, weights = model.data[keep], None if model.weights is None else model.weights[keep]
-        return SandwichHuberHost(
-            design, options, data[:, -1], data[:, :-1] @ recoding, weights, model.tuning
-        )
