@@ -27,7 +27,11 @@ class RowSource(Protocol):
 
 def row_blocks(matrix: RowSource) -> Iterator[slice]:
     """Slices of rows that fit in cache, so that no temporary is as large as the design."""
-    rows, columns = matrix.shape
+    return row_slices(*matrix.shape)
+
+
+def row_slices(rows: int, columns: int) -> Iterator[slice]:
+    """The same for work on so many columns, where they are in no one matrix."""
     step = max(BLOCK_ENTRIES // max(columns, 1), 8 * columns)
     return (slice(start, start + step) for start in range(0, rows, step))
 

@@ -1,5 +1,7 @@
 """Several contrasts from one refit, against the covariance matrix of the library's own refit."""
 
+import weakref
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,6 @@ import statsmodels.formula.api as smf
 
 import zamrobust as zr
 from zamrobust.models.contrasts import Contrasts
-from zamrobust.models.linear.regression import Regression
 
 FORMULA = "y ~ x + z"
 FITS = {
@@ -51,10 +52,21 @@ def test_estimates_and_covariance_are_the_librarys(frame, kind):
     assert np.allclose(found, expected @ weights, rtol=1e-5, atol=0)
 
 
-def test_the_rows_are_factorised_once(frame, monkeypatch):
-    host, calls = zr.ols(FORMULA + " | g", frame).host, []
-    again = Regression._absorb_again
-    monkeypatch.setattr(Regression, "_absorb_again", lambda *it: calls.append(1) or again(*it))
+def test_the_rows_are_factorised_once(frame):
+    host = zr.ols(FORMULA + " | g", frame).host
     joint = Contrasts(host.model, slopes(host)).without(DROPPED)
     assert np.isfinite([*joint.estimates, *joint.covariance.ravel()]).all()
-    assert len(calls) == 1
+    first, second = joint.solutions
+    assert first.projection is second.projection is joint.subsample.refit.reduced.projection
+
+
+@pytest.mark.parametrize("kind", FITS)
+def test_releasing_frees_the_scores_and_changes_none(frame, kind):
+    host = zr.wrap(FITS[kind](frame)).host
+    solution = host.model.estimand(slopes(host)[0]).solve(DROPPED)
+    before = np.array([solution.estimate_scores, solution.variance_scores])
+    held = weakref.ref(solution.estimate_scores)
+    assert held() is not None
+    solution.release()
+    assert held() is None
+    assert np.array_equal([solution.estimate_scores, solution.variance_scores], before)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from zamrobust.arrays import Floats, Ints, ratio, row_blocks
+from zamrobust.arrays import Floats, Ints, ratio, row_slices
 from zamrobust.models.crosstabs import Factors
 from zamrobust.models.grouping import Grouping
 from zamrobust.models.level_effects import LevelEffects
@@ -153,7 +153,7 @@ class Absorber:
         return self.effects(data).take_from(np.array(data, dtype=float, order="F"))
 
     def shift(self, dropped: Ints, lost: Floats, sizes: Floats, errors: Floats) -> EffectsShift:
-        """The effects on the full sample's residuals, from the weighted ones that are `lost`.
+        """How the effects move when rows are dropped. `lost` is those rows' weighted residuals.
 
         The columns had these `sizes` before absorbing, and may be left with these `errors`.
         """
@@ -186,7 +186,7 @@ class Absorber:
     def leverage(self, rows: Ints, weights: Floats) -> Floats:
         """Hat values of rows with these weights: exact for one factor or a balanced panel."""
         hats = np.empty(len(rows))
-        for block in row_blocks(np.broadcast_to(0.0, (len(rows), _HAT_TEMPORARIES))):
+        for block in row_slices(len(rows), _HAT_TEMPORARIES):
             hats[block] = sum(self._hat_parts(rows[block], weights[block]))
         return hats
 

@@ -72,7 +72,7 @@ class JointFit(HoldsRowArrays):
         return np.array([self._between(solution, weights, self.along(w), w) for w in others])
 
     def _between(self, a: BaseSolution, of_a: Floats, b: BaseSolution, of_b: Floats) -> float:
-        """From the variance of a sum, whose unequal parts cannot cancel."""
+        """Their correlation ρ, from Var(a/se + b/2se) = 1.25 + ρ, which is positive even at −1."""
         if not (a.has_se and b.has_se):
             return np.nan
         return (self.along(of_a / a.se + of_b / (2 * b.se)).variance - 1.25) * a.se * b.se

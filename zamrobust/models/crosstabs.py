@@ -92,7 +92,7 @@ class Crosstab:
         return cells, *self._located(cells)
 
     def components(self, table: Table, unused: int) -> int:
-        """The connected sets of levels, each of which makes one redundant, bar `unused` levels."""
+        """Connected sets of levels, not counting `unused` levels. Each has one redundant level."""
 
         def count(first: Ints, second: Ints) -> int:
             size = sum(self.shape)

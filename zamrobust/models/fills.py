@@ -17,10 +17,13 @@ from zamrobust.models.grouping import Grouping
 from zamrobust.models.projection import Layout
 from zamrobust.models.qr import RANK_TOLERANCE, column_norms, find_basis, triangle
 
+# A smaller code for missing values costs too few digits to matter.
 _LEAST_FILL = 1e5
 _LEAST_GAP = 13
 """Binary orders of magnitude between a column's fills and its other values."""
+# Data may hold codes of several sizes, such as 1e20 and 999999. Each pass cancels the largest.
 _MOST_TIERS = 3
+# About half the digits. A smaller relative difference or slope is taken for rounding.
 _NOISE = 1e-8
 
 

@@ -15,6 +15,7 @@ from zamrobust.errors import LimitError
 
 FULL_SAMPLE_CALLS = 2
 """The full sample is fitted twice, to see that the answer repeats."""
+# Enough sets to keep parallel workers busy, and few enough to hold at once.
 _BATCH = 256
 
 T = TypeVar("T")

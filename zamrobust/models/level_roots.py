@@ -10,6 +10,7 @@ from zamrobust.arrays import Floats, Ints, ratio
 from zamrobust.errors import NotConvergedError
 from zamrobust.models.crosstabs import Table
 
+# The system is scaled to a diagonal of at most one. A smaller pivot marks a redundant level.
 LEAST_PIVOT = 1e-10
 _MANY_LEVELS = 400
 TOO_WEAK = "The absorbed effects are too weakly connected to solve."

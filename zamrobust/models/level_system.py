@@ -1,7 +1,14 @@
 """The normal equations of absorbed effects, once the factor with most levels is eliminated.
 
-They are factorised if they are small, or banded, as poorly connected effects often are. Well
-connected ones take few conjugate gradients. Work is counted in multiplications by sparse entries.
+There are four ways to solve them, each the cheapest for some designs:
+
+- few levels: a dense factorisation;
+- levels that form a chain, as poorly connected effects often do: a banded factorisation;
+- many well connected levels: conjugate gradients, which then take few steps;
+- a likelihood whose weights have hardly moved since its last dense factorisation: conjugate
+  gradients, preconditioned by that `guide`.
+
+Work is counted in multiplications by sparse entries.
 """
 
 from collections.abc import Sequence
@@ -18,12 +25,18 @@ from zamrobust.models.crosstabs import Crosstab, Table
 from zamrobust.models.level_roots import LEAST_PIVOT, TOO_WEAK, BandedRoot, PivotedRoot
 from zamrobust.models.qr import column_norms
 
+# The work of a dense factorisation is cubic in the levels, and every refit would repeat it.
 _MOST_DIRECT_LEVELS = 1_500
+# Effects that are solved to 1e-10 are equal if they differ by less than this.
 _SAME = 1e-7
+# Well connected effects converge in about this many. If factorising costs less, it is chosen.
 _FEW_STEPS = 12
+# No iteration gets below this relative error.
 _ROUNDING = 1e-14
+# The fixed cost of the calls in one step, and in one banded factorisation.
 _STEP_OVERHEAD = 2e4
 _BAND_OVERHEAD = 4e5
+# Multiplications to one of `Estimand.cost`'s array entries.
 _WORK_PER_COST = 2
 
 
@@ -39,8 +52,8 @@ class LevelSystem:
     """`tables` has the weights of each pair of factors, and `totals` those of each level.
 
     Unless the weights are `even`, only a pivoted factorisation is accurate in the light levels.
-    A `whole` system has more rows, and lends what it has learnt. A `guide` is the root for
-    nearly the same weights, which can save factorising again.
+    `whole` is the full sample's system, whose preconditioner and choice of method a refit reuses.
+    A `guide` is the Cholesky factor for nearly the same weights, which can save factorising again.
     """
 
     def __init__(
@@ -203,7 +216,11 @@ class LevelSystem:
         return self.crosstabs[i, j].components(self.tables[i, j], unused)
 
     def _rank_kept(self, whole: "LevelSystem") -> int | None:
-        """The rank, if what the rows fail to recover of random effects is a known redundancy."""
+        """The rank without a factorisation, or None if that cannot be told.
+
+        Random effects are recovered from their sums. What is missed lies in the null space, which
+        must be no more than the redundancies that are known already.
+        """
         drawn = self.scale * np.random.default_rng(0).normal(size=self.scale.shape)
         found = self._iterate(self._times(drawn), *np.full((2, 1), 1e-10))
         if found is None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from zamrobust.arrays import Floats, Ints, largest
 
+# A larger set is a part of the distribution, and no group of outliers.
 _MOST_ROWS = 256
 _LEAST_SHARE = 0.25
 """Of the variable's sum of squares. Below this, the scores predict the rows' effect well enough."""

@@ -20,6 +20,7 @@ from zamrobust.models.linear.solution import LinearSolution
 
 # Below this eigenvalue, the restrictions' correlation matrix is singular but for rounding.
 _SINGULAR = 1e-12
+# The scores are converted by dividing by the root of W, which may be zero.
 _LEAST_ROOT = 1e-6
 
 

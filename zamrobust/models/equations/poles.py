@@ -6,6 +6,7 @@ import numpy as np
 
 from zamrobust.arrays import Floats
 
+# These end within 1e-13 of the move from a pole, where the value far exceeds those at the ends.
 _HALVINGS = 45
 _BLOW_UP = 1e3
 

@@ -10,6 +10,7 @@ from zamrobust.arrays import Floats
 from zamrobust.errors import NotConvergedError, NotEstimableError
 from zamrobust.models.qr import Basis
 
+# Newton's method needs far fewer of either if there is a root near the start.
 _MOST_STEPS = 100
 _MOST_HALVINGS = 30
 # Past this, standard errors would keep fewer than five digits.

@@ -16,10 +16,12 @@ from zamrobust.models.function.subsets import RandomSubsets
 from zamrobust.models.grouping import Grouping
 from zamrobust.models.ledger import Ledger
 
+# Calls spent on random subsets: for the first ranking, and for a new one far from it.
 _MOST_SUBSETS = 2_000
 _SURVEY_SUBSETS = 100
 _FAR = 60
 """Past a change of so many units, and a quarter of the set, leaders are too few to steer by."""
+# Each measurement is a call, so only the top of a ranking is measured again, a few times over.
 _LEADERS = 12
 _ROUNDS = 3
 _RESERVE = 40

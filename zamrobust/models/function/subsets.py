@@ -15,7 +15,9 @@ from zamrobust.models.downsampling import Downsampling, random_splits
 
 _APPEARANCES = 20
 """About how many of the subsets drop each unit."""
+# With fewer fits for each selected term, the regression would fit their noise.
 _FITS_PER_TERM = 6
+# With one degree of freedom. It turns a median of squares into a variance.
 _MEDIAN_CHI_SQUARED = 0.455
 
 

@@ -11,7 +11,9 @@ from zamrobust.models.absorb import Absorber
 from zamrobust.models.grouping import Grouping
 from zamrobust.models.qr import squared_lengths, weighted_gram
 
+# An eigenvalue below this share of the largest is rounding, so the likelihood is flat that way.
 _FLATTEST = 1e-13
+# Each Newton step corrects the last one's error, so four digits of it are enough.
 _ROUGH = 1e-4
 
 

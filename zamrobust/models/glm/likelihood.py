@@ -140,7 +140,7 @@ class Likelihood:
 
     @np.errstate(all="ignore")
     def _drawn_in(self, index: Floats, kept: Bools) -> Floats:
-        """Clips the rows that are so far out that the absorber could not see them separate."""
+        """Clips a starting index where rows would weigh too little for their separation to show."""
         curvatures = self.family.terms(self.rows.outcome, index).observed
         inner = self._separation.sides == 0
         seen = kept & (inner | (curvatures >= 1e-5 * np.quantile(curvatures[kept], 0.9)))

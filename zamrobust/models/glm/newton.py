@@ -11,7 +11,9 @@ from zamrobust.models.glm.families import Terms
 from zamrobust.models.glm.information import InformationMatrix
 from zamrobust.models.grouping import Grouping
 
+# Even a start that is far out, where a step gains only a factor of e, needs fewer.
 _MOST_STEPS = 100
+# After this many, the step is below the rounding of the index.
 _MOST_HALVINGS = 60
 # The error left in the index, which is about the last step's length times the information's error.
 _TOLERANCE = 1e-12

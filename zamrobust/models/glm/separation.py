@@ -18,7 +18,9 @@ from zamrobust.models.qr import Basis, column_norms, find_basis, gather, triangl
 
 # A smaller Newton step in the index is taken for ordinary convergence.
 _RUNAWAY = 0.1
+# A larger linear programme would take far longer than the refit, which then counts as a failure.
 _MOST_ROWS_IN_PROGRAMME = 20_000
+# Each refit checks these rows of a column. With more, a drop seldom takes them all.
 _FEW_ROWS = 256
 
 

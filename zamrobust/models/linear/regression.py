@@ -18,7 +18,9 @@ from zamrobust.models.level_effects import LevelEffects
 from zamrobust.models.projection import Layout, Projection
 from zamrobust.models.qr import Downdater, column_norms, find_basis, gather, triangle
 
+# Absorbing loses up to two more digits than factorising does, so ranks are judged that loosely.
 _RAW_MARGIN = 100
+# The relative error that iteration may leave in the effects, in a sample of up to `_FEW_ROWS`.
 _SLACK = 1e-8
 _FEW_ROWS = 1_000
 
@@ -172,9 +174,9 @@ class Regression(Model):
 
     @cached_property
     def tame(self) -> bool:
-        """Whether a direction that a subset gives no weight can be taken for an emptied dummy.
+        """Whether no row dwarfs the others, so that a subset's loss of rank can be believed.
 
-        Beside a value such as 1e20, the rest of its column would look the same.
+        Without a row that holds 1e20, the rest of its column would look like an emptied dummy.
         """
         return balancing_weights(self.data[:, :-1], self.weights) is None
 

@@ -20,6 +20,7 @@ from zamrobust.models.linear.scores import BlockScores, hat_values
 from zamrobust.models.qr import gather, squared_lengths
 from zamrobust.models.row_arrays import row_array
 
+# Above this, 1 − h is mostly rounding, and the row counts as fitted exactly.
 _FULL_LEVERAGE = 1 - 1e-9
 
 

@@ -19,6 +19,7 @@ from zamrobust.models.linear.left_out.inverses import Inverses
 from zamrobust.models.linear.regression import Reduced, Regression
 from zamrobust.models.qr import weighted_gram
 
+# A batch of small matrices is inverted a column at a time, so it must be long to repay the calls.
 ENTRIES_AT_ONCE = 2**18
 _LEAST_SPANNED = 1e-10
 """Below this share of its squares, a combination of dummies is redundant."""

@@ -18,6 +18,7 @@ from zamrobust.models.linear.regression import Reduced, Regression
 
 _PRODUCT_SPEED = 8
 """A product of matrices is this much quicker, per entry, than a pass over an array."""
+# The fixed work of a group's own small solve, as in `Estimand.cost`.
 _GROUP_OVERHEAD = 200
 _MOST_DUMMIES, _MOST_DUMMY_ENTRIES = 1_000, 5e7
 """Past these, the dummies take seconds to make orthonormal, or gigabytes to hold."""

@@ -5,7 +5,9 @@ import numpy as np
 from zamrobust.arrays import Bools, Floats
 from zamrobust.models.base import LEAST_SHARE, NO_SHARE
 
+# The matrices are the identity in the full sample, so a smaller pivot is a lost direction.
 _SMALLEST_PIVOT = 1e-10
+# Up to this width, eliminating across the whole batch beats a call to LAPACK for each matrix.
 _WIDEST_BY_HAND = 16
 
 
