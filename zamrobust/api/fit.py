@@ -158,7 +158,8 @@ class Fit:
         """Each row's first-order influence on a coefficient or contrast, its SE and interval."""
         require_numbers(level=level, null=null)
         host = self.host
-        label, estimand = self._quantity(param).labelled(host)
+        quantity = self._quantity(param).resolved(host)
+        label, estimand = quantity.label, quantity.estimand(host)
         return Influence(
             label, estimand.full, host.sample.labels, level, null, host.model.weightless
         )

@@ -26,7 +26,7 @@ class MarginalEffect(Quantity):
     variable: str
     change: tuple[Any, ...] | None
 
-    def labelled(self, fitted: Fitted) -> tuple[str, Estimand]:
+    def resolved(self, fitted: Fitted) -> Quantity:
         model = fitted.model
         if isinstance(model, LikelihoodModel) and model.factors:
             raise UnsupportedModelError(
@@ -38,29 +38,36 @@ class MarginalEffect(Quantity):
         if self.change is None and moved.ends is not None:
             before, after = (re.sub(r"\.0$", "", str(end)) for end in moved.ends)
             label = f"{label}, {before} to {after}"
-        return label, _estimand(fitted, label, moved)
+        return _ResolvedEffect(label, moved)
 
     def estimand(self, fitted: Fitted) -> Estimand:
-        return self.labelled(fitted)[1]
+        return self.resolved(fitted).estimand(fitted)
 
 
-def _estimand(fitted: Fitted, label: str, moved: Movement) -> Estimand:
-    model, (columns, steps, starts, offset, offset_steps, _) = fitted.model, moved
-    weights = row_weights(model)
-    if isinstance(model, LikelihoodModel):
-        effect = partial(MeanEffect, model, columns, steps, starts, weights, offset, offset_steps)
-        return derived_estimand(fitted, label, effect)
-    if not steps.any():
-        raise InputError(f"{label!r} does not vary with the coefficients.")
-    if (steps != steps[0]).any() or (offset_steps != offset_steps[0]).any():
-        average = partial(RowAverage, model, columns, steps, weights, offset_steps)
-        return derived_estimand(fitted, label, average)
-    # The effect is the same in every row, so it is a contrast and has a contrast's proofs.
-    contrast = np.zeros(model.n_params)
-    contrast[columns] = steps[0]
-    if shift := float(offset_steps[0]):
-        return Expression(label, Linear(contrast, shift)).estimand(fitted)
-    return fitted.estimand(label, contrast)
+@dataclass(frozen=True, eq=False)
+class _ResolvedEffect(Quantity):
+    label: str
+    moved: Movement
+
+    def estimand(self, fitted: Fitted) -> Estimand:
+        columns, steps, starts, offset, offset_steps, _ = self.moved
+        label, model, weights = self.label, fitted.model, row_weights(fitted.model)
+        if isinstance(model, LikelihoodModel):
+            effect = partial(
+                MeanEffect, model, columns, steps, starts, weights, offset, offset_steps
+            )
+            return derived_estimand(fitted, label, effect)
+        if not steps.any():
+            raise InputError(f"{label!r} does not vary with the coefficients.")
+        if (steps != steps[0]).any() or (offset_steps != offset_steps[0]).any():
+            average = partial(RowAverage, model, columns, steps, weights, offset_steps)
+            return derived_estimand(fitted, label, average)
+        # The effect is the same in every row, so it is a contrast and has a contrast's proofs.
+        contrast = np.zeros(model.n_params)
+        contrast[columns] = steps[0]
+        if shift := float(offset_steps[0]):
+            return Expression(label, Linear(contrast, shift)).estimand(fitted)
+        return fitted.estimand(label, contrast)
 
 
 def marginal_effect(variable: str, *, change: Any = None) -> Quantity:

@@ -12,7 +12,7 @@ from zamrobust.models.glm.likelihood import Likelihood
 from zamrobust.question.base import Question
 from zamrobust.question.findings import UnitName
 
-# Two fits are compared on this many of the rows that they share.
+# Two fits are compared on this many of the last rows that they share, and as many of the others.
 _ROWS_COMPARED = 1_000
 # A column that departs from every cycle this often does not recur in another sample by chance.
 _FEWEST_BREAKS = 10
@@ -84,7 +84,14 @@ def _same_rows(first: pd.DataFrame, second: pd.DataFrame, are_frames: bool) -> b
     if 2 * agreeing < len(names):
         return False
     others = [values(column) for _, column in second.items()]
-    return any(values(column) in others and _is_irregular(column) for _, column in first.items())
+    shared = (column for _, column in first.items() if values(column) in others)
+    return any(_is_irregular(column.tail(_ROWS_COMPARED)) for column in shared)
+
+
+def _compared(rows: Ints) -> Ints:
+    """Rows from all over the sample, and then the last ones, which a missing row always shifts."""
+    earlier = rows[:-_ROWS_COMPARED]
+    return np.append(earlier[:: 1 + len(earlier) // _ROWS_COMPARED], rows[-_ROWS_COMPARED:])
 
 
 def _require_same_rows(questions: Mapping[str, Question], overlap: Overlap) -> None:
@@ -96,8 +103,7 @@ def _require_same_rows(questions: Mapping[str, Question], overlap: Overlap) -> N
         for earlier in np.setdiff1d(first_user[ids], [at]):
             (other_label, other), other_ids = fits[earlier]
             _, *places = np.intersect1d(ids, other_ids, assume_unique=True, return_indices=True)
-            # The last rows, as a row that one frame lacks shifts only those after it.
-            ours, theirs = (rows[-_ROWS_COMPARED:] for rows in places)
+            ours, theirs = map(_compared, places)
             are_frames = question.sample.source is not None and other.sample.source is not None
             columns = _columns(question, ours), _columns(other, theirs)
             if not _same_rows(*columns, are_frames):

@@ -30,13 +30,14 @@ class Quantity(ABC):
     def estimand(self, fitted: Fitted) -> Estimand:
         """Its value and derivatives on any subset of the rows, checked against the host's own."""
 
-    def labelled(self, fitted: Fitted) -> tuple[str, Estimand]:
-        """Its estimand, and its label with whatever only the fit can add."""
-        return self.label, self.estimand(fitted)
+    def resolved(self, fitted: Fitted) -> "Quantity":
+        """The same quantity for this fit alone, with its full label and no need of the formula."""
+        return self
 
     def question(self, fitted: Fitted, units: Units, settings: Settings) -> Question:
         """The audit of this quantity with these options."""
-        label, estimand = self.labelled(fitted)
+        resolved = self.resolved(fitted)
+        label, estimand = resolved.label, resolved.estimand(fitted)
         if isinstance(estimand, DerivedEstimand):
             _require_within(label, *estimand.functional.reach(), settings.null)
         return Question(label, estimand, fitted.model, fitted.sample, units, settings)

@@ -1,23 +1,37 @@
-"""Finds a column that was made from a variable before the fit, and so cannot move with it."""
+"""Refuses a marginal effect beside a part of the model that was made from its variable.
 
+A column such as `agesq`, an offset or an absorbed factor cannot move when `age` does.
+"""
+
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from zamrobust.arrays import Bools, Floats
+from zamrobust.arrays import Bools, Floats, Ints
+from zamrobust.errors import InputError
+from zamrobust.models.grouping import Grouping, is_constant_within
+from zamrobust.question.regressors import Regressors
 
 # Enough rows to tell a transform from a correlate. Every pair of columns is tried on the fewer.
 _ROWS, _ROWS_FOR_PAIRS = 2_000, 500
-# A square or a bin turns once and a cubic twice, so they travel at most three times their range.
-_MOST_TRAVEL = 3
+# A square or a bin turns once and a cubic twice. Series that only trend together turn more often.
+_MOST_TURNS = 2
 # A roughness of 0.02 is an R² of 0.98. Age and potential experience reach about 0.95.
 _NEARLY_EXACT, _BEYOND_CHANCE = 0.02, 0.2
 # Rounding a product of standardised columns to one decimal leaves about half of this share.
 _LEFT_BY_PRODUCT = 0.1
+# With fewer rows than this for each of its terms, a curve follows the waves of a trend too.
+_ROWS_PER_TERM = 10
+# A sum that was saved with three or four digits leaves less than this share.
+_LEFT_BY_SUM = 0.01
+# Of a standardised column in single precision, an exact fit leaves less than this.
+_ROUNDING = 1e-7
 # A dummy with fewer rows than this is fitted exactly by chance.
 _FEWEST_ROWS = 8
-_BINS = 20
+# Noise has a roughness of 1. This much allows for some misfit of the curve, or for rounding.
+_NOISE = 0.7
 
 
 def _ranks(columns: Floats) -> Floats:
@@ -30,8 +44,10 @@ def _roughness(columns: Floats) -> Floats:
 
 
 def _turns_seldom(columns: Floats) -> Bools:
-    travel = np.abs(np.diff(columns, axis=0)).sum(axis=0)
-    return np.asarray(travel <= _MOST_TRAVEL * np.ptp(columns, axis=0))
+    """Marks the columns that change direction at most `_MOST_TURNS` times, rounding apart."""
+    steps = pd.DataFrame(np.diff(columns, axis=0))
+    directions = np.sign(steps.where(steps.abs() > _ROUNDING)).ffill()
+    return np.asarray((directions.diff().abs() > 0).sum() <= _MOST_TURNS)
 
 
 def _left_by(terms: Sequence[Floats], columns: Floats) -> Floats:
@@ -50,15 +66,28 @@ def _functions(x: Floats, columns: Floats) -> Bools:
     A column that is constant in groups, as x is, follows it too, but along no simple curve. One
     that is a straight line with noise, as a lag is, is another variable.
     """
-    ranks, (levels, codes) = _ranks(columns), np.unique(x, return_inverse=True)
-    roughness = _roughness(ranks)
-    found = _turns_seldom(ranks) & _turns_seldom(columns) & (roughness < _BEYOND_CHANCE)
-    near = np.flatnonzero(roughness < _NEARLY_EXACT)
-    if len(near) and len(levels) > 2:
-        means = pd.DataFrame(ranks[:, near]).groupby(codes * _BINS // len(levels)).mean()
-        is_curved = _roughness(_left_by([x], columns[:, near])) < _BEYOND_CHANCE
-        found[near] |= _turns_seldom(means.to_numpy()) & is_curved
+    roughness = _roughness(_ranks(columns))
+    found = _turns_seldom(columns) & (roughness < _BEYOND_CHANCE)
+    for at in np.flatnonzero((roughness < _NEARLY_EXACT) & ~found):
+        # Rows that repeat both values, as those of one city do, would make any curve look smooth.
+        distinct = ~pd.MultiIndex.from_arrays([x, columns[:, at]]).duplicated()
+        found[at] = _is_noisy_curve(x[distinct], columns[distinct][:, [at]])
     return np.asarray(found | _explained([x], [x**2], columns))
+
+
+def _is_noisy_curve(x: Floats, column: Floats) -> bool:
+    """Whether the column is a simple curve in x, not a straight line, plus a little noise.
+
+    A series that trends with x leaves slow waves around such a curve, and not noise.
+    """
+    ranks = _standardised(_ranks(x[:, None])[:, 0])
+    curves = [base**power for base in (x, ranks) for power in (1, 2, 3)]
+    if len(x) < _ROWS_PER_TERM * len(curves):
+        return False
+    is_close = _roughness(_ranks(column)) < _NEARLY_EXACT
+    is_curved = _roughness(_left_by([x], column)) < _BEYOND_CHANCE
+    leaves_noise = _roughness(_left_by(curves, column)) > _NOISE
+    return bool((is_close & is_curved & leaves_noise).item())
 
 
 def _explained(given: Sequence[Floats], added: Sequence[Floats], columns: Floats) -> Bools:
@@ -67,16 +96,24 @@ def _explained(given: Sequence[Floats], added: Sequence[Floats], columns: Floats
     Absolute residuals keep a few extreme rows from deciding it.
     """
     before, after = (np.abs(_left_by(it, columns)).mean(axis=0) for it in (given, [*given, *added]))
-    return np.asarray((after < _LEFT_BY_PRODUCT * before) & (before > 1e-7))
+    return np.asarray((after < _LEFT_BY_PRODUCT * before) & (before > _ROUNDING))
 
 
 def _products(x: Floats, other: Floats, columns: Floats) -> Bools:
-    x, other = _standardised(x), _standardised(other)
-    return _explained([x, x**2, other, other**2], [x * other, x**2 * other], _standardised(columns))
+    """Marks the columns that are nearly x, or its square, times or over the other."""
+    x, columns, found = _standardised(x), _standardised(columns), np.zeros(columns.shape[1], bool)
+    for by in map(_standardised, (other, 1 / other) if other.min() > 0 else (other,)):
+        found |= _explained([x, x**2, by, by**2], [x * by, x**2 * by], columns)
+    return found
+
+
+def _some_rows(count: int) -> Ints:
+    """In a random order, so that rows with the same x are not sorted by anything else."""
+    return np.random.default_rng(0).choice(count, min(count, _ROWS), replace=False)
 
 
 @np.errstate(all="ignore")
-def find_transform(
+def _find_transform(
     x: Floats, columns: Floats, terms: Mapping[int, str]
 ) -> tuple[int, int | None] | None:
     """A column that is nearly a function of x, or nearly x times another column.
@@ -85,8 +122,7 @@ def find_transform(
     the column's place and, for a product, the other's.
     """
     among = np.array(list(terms), dtype=int)
-    # In a random order, so that rows with the same x are not sorted by anything else.
-    rows = np.random.default_rng(0).choice(len(x), min(len(x), _ROWS), replace=False)
+    rows = _some_rows(len(x))
     some = columns[np.ix_(rows, among)]
     varies = np.ptp(some, axis=0) > 1e-9 * np.abs(some).max(axis=0)
     places, some = among[varies], some[:, varies]
@@ -102,7 +138,74 @@ def find_transform(
     dense = np.count_nonzero(some, axis=0) >= _FEWEST_ROWS
     places, some = places[dense], some[:, dense]
     for other, values in zip(places, some.T, strict=True):
-        for place in places[_products(x[rows], values, some)]:
+        for place in places[_products(x[rows], values, some) & (places != other)]:
             if _products(x, columns[:, other], columns[:, [place]]).item():
                 return int(place), int(other)
     return None
+
+
+@np.errstate(all="ignore")
+def _offset_follows(x: Floats, offset: Floats, columns: Floats) -> bool:
+    """Whether the offset is nearly a function of x, x times a column, or x plus some columns."""
+    rows = _some_rows(len(x))
+    own, others = _standardised(x[rows]), columns[rows].T
+    target = _standardised(offset[rows, None])
+    has_rows_to_spare = len(rows) > len(others) + _FEWEST_ROWS
+    return bool(
+        _find_transform(x, offset[:, None], {0: "offset"})
+        or (has_rows_to_spare and _is_exact_sum(own, _standardised(others.T).T, target))
+        or any(_products(own, other, target).item() for other in others)
+    )
+
+
+def _is_exact_sum(x: Floats, others: Floats, target: Floats) -> bool:
+    """A close fit is not enough: regressors often predict an exposure well."""
+    before, after = (np.abs(_left_by(it, target)).mean() for it in ([*others], [*others, x]))
+    return bool(before > _ROUNDING and after < _LEFT_BY_SUM * before)
+
+
+def _is_bins(x: Floats, factor: Grouping) -> bool:
+    """Whether each level of the factor is a range of x that holds no row of another level."""
+    ranges = pd.Series(x).groupby(factor.codes).agg(["min", "max"]).sort_values("min").to_numpy()
+    return len(ranges) > 1 and bool((ranges[:-1, 1] < ranges[1:, 0]).all())
+
+
+def require_nothing_premade(
+    variable: pd.Series, x: Floats, regressors: Regressors, offset: Floats, inputs: pd.DataFrame
+) -> None:
+    """Raises if the offset, an absorbed factor or a column that is held fixed follows the variable.
+
+    `x` is the variable as numbers. The columns at `regressors.places` move with it. `inputs` holds
+    the other variables of interactions and offsets, which may have no column to themselves.
+    """
+    name = variable.name
+    for factor in regressors.factors:
+        if is_constant_within(pd.factorize(variable)[0], factor.codes):
+            raise InputError(
+                f"{name!r} is constant within the absorbed effects, which hide a part of its "
+                "effect. Audit the coefficient of its interaction instead."
+            )
+        if variable.dtype.kind in "iuf" and _is_bins(x, factor):
+            raise InputError(
+                f"The absorbed effects are ranges of {name!r}, so they hide a part of its effect. "
+                "For its effect within a range, audit an expression of the coefficients."
+            )
+    places = np.delete(np.arange(len(regressors.names)), regressors.places)
+    if np.ptp(offset) and _offset_follows(x, offset, regressors.matrix[:, places]):
+        raise InputError(
+            f"The offset or exposure is a function of {name}, or nearly, and the model does not "
+            f"know that. Write it in the formula in terms of {name}, as in offset(log({name}))."
+        )
+    names, matrix = [*regressors.names, *inputs], regressors.matrix
+    if inputs.size:
+        places = np.append(places, np.arange(matrix.shape[1], len(names)))
+        matrix = np.column_stack([matrix, inputs.to_numpy(float)])
+    terms = {int(at): re.sub(r"\[.*\]|::.*", "", names[at]) for at in places}
+    if found := _find_transform(x, matrix, terms):
+        column, other = (None if at is None else names[at] for at in found)
+        made = f"a function of {name}" if other is None else f"{name} times or over {other!r}"
+        raise InputError(
+            f"The column {column!r} is {made}, or nearly, and the model does not know that. Write "
+            f"it in the formula, as in I({name}**2) or {name}:z, so that it moves with {name}. To "
+            "hold it fixed, audit an expression of the coefficients instead."
+        )

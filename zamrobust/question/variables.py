@@ -1,6 +1,5 @@
 """How a fit's prediction moves with one variable: by a derivative, or by a discrete change."""
 
-import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,13 +7,12 @@ import pandas as pd
 
 from zamrobust.arrays import Floats, Ints
 from zamrobust.errors import InputError, UnsupportedModelError
-from zamrobust.formula.rebuilding import is_level
+from zamrobust.formula.rebuilding import NamedColumns, is_level
 from zamrobust.models.glm.likelihood import Likelihood
-from zamrobust.models.grouping import is_constant_within
 from zamrobust.question.fitted import Fitted
 from zamrobust.question.regressors import Regressors
 from zamrobust.question.slopes import Column, column_slopes, require_row_wise
-from zamrobust.question.transforms import find_transform
+from zamrobust.question.transforms import require_nothing_premade
 from zamrobust.sample import suggestion
 
 _WHAT = "A marginal effect"
@@ -42,6 +40,9 @@ class _Terms(NamedTuple):
     columns: list[Column]
     """Those at `places`, and then the formula's offset."""
     regressors: Regressors
+    inputs: pd.DataFrame
+    """The other numbers that go into interactions, into these columns or into the offset."""
+    is_in_offset: bool = False
 
     def at(self, level: Any) -> Floats:
         values = self.values
@@ -67,7 +68,16 @@ def _own_column(fitted: Fitted, variable: str) -> _Terms:
         Column(variable, lambda changed: changed.to_numpy(float), is_plain=True),
         Column("the offset", lambda changed: np.zeros(len(changed))),
     ]
-    return _Terms(values, False, places, columns, regressors)
+    return _Terms(values, False, places, columns, regressors, pd.DataFrame())
+
+
+def _inputs(named: NamedColumns, variable: str, names: list[str]) -> pd.DataFrame:
+    combined = (name for name in names if ":" in name or variable in name)
+    texts = {text: None for name in combined for text, level in named.pieces(name) if not level}
+    used = [*(it for text in texts for it in named.variables(text)), *named.offset_variables]
+    frame = pd.DataFrame({it: named.variable(it) for it in used if it not in (variable, *names)})
+    numbers = frame.select_dtypes("number").astype(float)
+    return numbers.loc[:, np.isfinite(numbers).all()]
 
 
 def _formula_terms(fitted: Fitted, variable: str) -> _Terms:
@@ -94,7 +104,10 @@ def _formula_terms(fitted: Fitted, variable: str) -> _Terms:
         regressors.rebuilt(named, place)
     pieces = {piece for at in places for piece in named.pieces(names[at])}
     has_levels = any(level and named.bare(text) == variable for text, level in pieces)
-    return _Terms(values, has_levels or values.dtype.kind not in "iuf", places, columns, regressors)
+    is_categorical = has_levels or values.dtype.kind not in "iuf"
+    inputs = _inputs(named, variable, regressors.names)
+    is_in_offset = variable in named.offset_variables
+    return _Terms(values, is_categorical, places, columns, regressors, inputs, is_in_offset)
 
 
 def _terms(fitted: Fitted, variable: str) -> _Terms:
@@ -141,34 +154,11 @@ def _default_ends(terms: _Terms) -> tuple[Any, Any] | None:
     )
 
 
-def _require_others_fixed(terms: _Terms, ends: Any, offset: Floats) -> None:
-    """Refuse a part of the model that follows the variable in the data, but cannot move with it."""
-    values, regressors, name = terms.values, terms.regressors, terms.values.name
-    for factor in regressors.factors:
-        if is_constant_within(pd.factorize(values)[0], factor.codes):
-            raise InputError(
-                f"{name!r} is constant within the absorbed effects, which hide a part of its "
-                "effect. Audit the coefficient of its interaction instead."
-            )
+def _as_numbers(values: pd.Series, ends: Any) -> Floats:
+    """A category is 1 at the level that the change goes to, and −1 where it starts."""
     if values.dtype.kind in "biuf":
-        x = values.to_numpy(float)
-    else:
-        x = (values == ends[1]).to_numpy(float) - (values == ends[0]).to_numpy(float)
-    if find_transform(x, offset[:, None], {0: "offset"}):
-        raise InputError(
-            f"The offset or exposure is a function of {name}, or nearly, and the model does not "
-            f"know that. Give {name} its own term in the formula, in place of that offset."
-        )
-    places = np.delete(np.arange(len(regressors.names)), regressors.places)
-    held = {int(at): re.sub(r"\[.*\]|::.*", "", regressors.names[at]) for at in places}
-    if found := find_transform(x, regressors.matrix, held):
-        column, other = (None if at is None else regressors.names[at] for at in found)
-        made = f"a function of {name}" if other is None else f"{name} times {other!r}"
-        raise InputError(
-            f"The column {column!r} is {made}, or nearly, and the model does not know that. Write "
-            f"it in the formula, as in I({name}**2) or {name}:z, so that it moves with {name}. To "
-            "hold it fixed, audit an expression of the coefficients instead."
-        )
+        return values.to_numpy(float)
+    return (values == ends[1]).to_numpy(float) - (values == ends[0]).to_numpy(float)
 
 
 def movement(fitted: Fitted, variable: str, change: tuple[Any, ...] | None) -> Movement:
@@ -178,7 +168,8 @@ def movement(fitted: Fitted, variable: str, change: tuple[Any, ...] | None) -> M
     # An offset that was given as an array cannot move.
     fixed = np.where(np.isclose(whole, in_formula, rtol=1e-12, atol=0), 0, whole - in_formula)
     ends = _default_ends(terms) if change is None else _given_ends(terms, change)
-    _require_others_fixed(terms, ends, fixed)
+    x, held = _as_numbers(terms.values, ends), fixed if terms.is_in_offset else whole
+    require_nothing_premade(terms.values, x, terms.regressors, held, terms.inputs)
     if ends is None:
         steps = np.column_stack([column_slopes(column, terms.values) for column in terms.columns])
         return Movement(terms.places, steps[:, :-1], None, whole, steps[:, -1], None)
