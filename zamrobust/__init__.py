@@ -26,11 +26,11 @@ if TYPE_CHECKING:
     from zamrobust.api.groups import GroupTable  # noqa: F401
     from zamrobust.api.table import AuditTable  # noqa: F401
     from zamrobust.influence.scores import Influence  # noqa: F401
-    from zamrobust.question.counts import count_weighted  # noqa: F401
+    from zamrobust.question.count_weighted import count_weighted  # noqa: F401
     from zamrobust.question.findings import Approximation, Finding  # noqa: F401
-    from zamrobust.question.hypotheses import joint  # noqa: F401
-    from zamrobust.question.instruments import anderson_rubin, first_stage  # noqa: F401
-    from zamrobust.question.marginal import marginal_effect  # noqa: F401
+    from zamrobust.question.instrument_tests import anderson_rubin, first_stage  # noqa: F401
+    from zamrobust.question.marginal.marginal_effect import marginal_effect  # noqa: F401
+    from zamrobust.question.wald_tests import joint  # noqa: F401
 
 __version__ = "0.2.0"
 
@@ -44,11 +44,11 @@ _HOMES = {
     "audit_many": "api.batch",
     "from_equations": "api.equations",
     "from_function": "api.function",
-    "count_weighted": "question.counts",
-    "marginal_effect": "question.marginal",
-    "joint": "question.hypotheses",
-    "anderson_rubin": "question.instruments",
-    "first_stage": "question.instruments",
+    "count_weighted": "question.count_weighted",
+    "marginal_effect": "question.marginal.marginal_effect",
+    "joint": "question.wald_tests",
+    "anderson_rubin": "question.instrument_tests",
+    "first_stage": "question.instrument_tests",
     "Approximation": "question.findings",
     "Finding": "question.findings",
     "GroupTable": "api.groups",

@@ -12,8 +12,8 @@ from zamrobust.bounds import Proof, Prover
 from zamrobust.influence.scores import fewest
 from zamrobust.models.base import BaseSolution
 from zamrobust.models.ledger import Effort
-from zamrobust.question.base import Question, Settings
 from zamrobust.question.findings import Approximation, Dropped, Finding, WaldTest
+from zamrobust.question.question import Question, Settings
 from zamrobust.question.targets import Target
 from zamrobust.question.units import Units
 from zamrobust.sample import Sample, suggestion

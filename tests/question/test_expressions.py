@@ -12,9 +12,9 @@ from scipy import special
 from statsmodels.tools.numdiff import approx_fprime
 
 import zamrobust as zr
-from zamrobust.models.derived.functions import FUNCTIONS
-from zamrobust.question.expressions import parse_expression
-from zamrobust.question.quantities import Contrast, resolve_expression
+from zamrobust.models.derived.increasing_functions import FUNCTIONS
+from zamrobust.question.expression_parser import parse_expression
+from zamrobust.question.quantity import Contrast, resolve_expression
 
 NAMES = [
     "Intercept",

@@ -314,3 +314,14 @@ def test_claims_that_read_alike_both_stay_in_a_table(mroz):
     assert list(table) == ["Average of area", "Average of area (2)"]
     alone = [fit.audit(it, method="amip").estimate for it in claims]
     assert [it.estimate for it in table.values()] == alone
+
+
+def test_other_processes_give_the_effect_through_a_formula_that_does_not_pickle():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 2)), columns=["x", "y"])
+    frame["g"] = np.resize(["a", "b"], 60)
+    fit = smf.ols("y ~ standardize(x) * C(g, Sum)", frame).fit()
+    claims = [zr.marginal_effect("g"), "marginal_effect(x)"]
+    serial, parallel = (
+        zr.audit_many([fit], claims, n_jobs=jobs, method="amip").to_frame() for jobs in (1, 2)
+    )
+    pd.testing.assert_frame_equal(serial, parallel)

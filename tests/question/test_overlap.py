@@ -79,3 +79,10 @@ def test_numpy_numbers_serve_as_options(panel):
     options = {"null": -0.25, "level": 0.875, "max_share": 0.25}
     given = fit.audit("x", **{name: np.float32(it) for name, it in options.items()})
     assert given.summary() == fit.audit("x", **options).summary()
+
+
+def test_rows_that_were_reordered_early_in_a_long_frame_are_refused():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(1_500, 2)), columns=["x", "y"])
+    reordered = pd.concat([frame[:100][::-1], frame[100:]], ignore_index=True)
+    with pytest.raises(zr.InputError, match="different rows"):
+        common(zr.ols("y ~ x", frame), zr.ols("y ~ x", reordered))

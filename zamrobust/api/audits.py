@@ -18,8 +18,8 @@ from zamrobust.influence.concentration import Concentration, concentrations
 from zamrobust.influence.points import Points
 from zamrobust.influence.scores import Influence
 from zamrobust.models.ledger import completing
-from zamrobust.question.base import Question
 from zamrobust.question.findings import Finding
+from zamrobust.question.question import Question
 from zamrobust.question.selection import select
 from zamrobust.report import wording
 from zamrobust.report.code import condition

@@ -15,7 +15,7 @@ from zamrobust.api.fit import Fit
 from zamrobust.api.fitting import wrap
 from zamrobust.api.table import AuditTable
 from zamrobust.errors import InputError, ZamrobustError
-from zamrobust.question.quantities import Quantity
+from zamrobust.question.claim_text import without_formula
 from zamrobust.sample import suggestion
 
 
@@ -63,16 +63,6 @@ def _without_results(fit: Fit) -> Fit:
     return bare
 
 
-def _resolved(param: Any, fit: Fit) -> Any:
-    """The claims with what they need of the fit's formula, which another process cannot read."""
-    if isinstance(param, list | tuple):
-        return [_resolved(one, fit) for one in param]
-    if not isinstance(param, str | Quantity):
-        return param
-    quantity = fit._quantity(param)
-    return param if (resolved := quantity.resolved(fit.host)) is quantity else resolved
-
-
 def _audit(label: Any, fit: Fit, param: Any, options: dict[str, Any]) -> list[tuple[str, Audit]]:
     with _blaming(label):
         found = fit.audit(param, **options)
@@ -105,7 +95,7 @@ def audit_many(
         with _blaming(label):
             fit = wrap(results, data)
             if n_jobs != 1:
-                fit, params[label] = _without_results(fit), _resolved(params[label], fit)
+                fit, params[label] = _without_results(fit), without_formula(params[label], fit.host)
         fits[label] = fit
     # Without max_nbytes=None, audits would come back holding maps of temporary files.
     finished = Parallel(n_jobs, max_nbytes=None, return_as="generator")(

@@ -11,10 +11,10 @@ from zamrobust.api.exportable import Audited, Exportable
 from zamrobust.arrays import NO_ROWS, Ints
 from zamrobust.auditing import AuditResult, describe_set
 from zamrobust.errors import InputError
-from zamrobust.question.common import AllTargets, CommonEstimand, Member
+from zamrobust.question.all_targets import AllTargets, CommonEstimand, Member
 from zamrobust.question.findings import CommonFinding, Dropped, UnitName
-from zamrobust.question.overlap import Overlap, overlap_of
 from zamrobust.question.selection import select
+from zamrobust.question.shared_rows import Overlap, overlap_of
 from zamrobust.question.units import Units, count_of
 from zamrobust.report.code import condition
 from zamrobust.report.columns import Choice

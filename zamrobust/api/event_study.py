@@ -9,9 +9,9 @@ import numpy as np
 from zamrobust.api.fit import Fit
 from zamrobust.errors import InputError
 from zamrobust.hosts.pyfixest.linear import SaturatedHost
-from zamrobust.question.hypotheses import JointTest
-from zamrobust.question.periods import PeriodEffect
-from zamrobust.question.quantities import Quantity
+from zamrobust.question.count_weighted import PeriodEffect
+from zamrobust.question.quantity import Quantity
+from zamrobust.question.wald_tests import JointTest
 
 
 class EventStudyFit(Fit):

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import pandas as pd
 
 from zamrobust.auditing import AuditResult
-from zamrobust.question.base import Question
+from zamrobust.question.question import Question
 from zamrobust.report.columns import Choice
 from zamrobust.report.export import audits_frame, audits_json, rows_frame, safe_csv
 from zamrobust.report.layout import lay_out

@@ -21,10 +21,10 @@ from zamrobust.hosts.base import Host
 from zamrobust.hosts.provenance import Provenance
 from zamrobust.influence.scores import Influence, RowSet
 from zamrobust.models.base import kept_mask
-from zamrobust.question.base import Settings
+from zamrobust.question.claim_text import resolve_quantity
 from zamrobust.question.findings import Dropped, UnitName
-from zamrobust.question.quantities import Contrast, Quantity
-from zamrobust.question.reading import resolve_quantity
+from zamrobust.question.quantity import Contrast, Quantity
+from zamrobust.question.question import Settings
 from zamrobust.question.targets import TARGETS
 from zamrobust.question.units import Units
 

@@ -8,7 +8,7 @@ import pandas as pd
 from zamrobust.bounds.each_group import without_each_group
 from zamrobust.influence.groups import STATISTICS, effective_clusters, leave_each_out, statistics
 from zamrobust.models.base import kept_mask
-from zamrobust.question.base import Question
+from zamrobust.question.question import Question
 from zamrobust.report.escape import escape_html
 from zamrobust.report.groups import caption
 from zamrobust.report.names import of_labels, value_labels

@@ -6,9 +6,9 @@ from zamrobust.api.fit import Fit
 from zamrobust.errors import InputError
 from zamrobust.hosts.base import Host
 from zamrobust.hosts.statsmodels.margins import Margins
-from zamrobust.question.column_effects import ColumnEffect
-from zamrobust.question.expressions import coefficient_at
-from zamrobust.question.quantities import Quantity
+from zamrobust.question.expression_parser import coefficient_at
+from zamrobust.question.marginal.get_margeff import ColumnEffect
+from zamrobust.question.quantity import Quantity
 from zamrobust.sample import suggestion
 
 

@@ -19,8 +19,8 @@ from zamrobust.cli.needs import needs_of
 from zamrobust.cli.output import Output, name_rows
 from zamrobust.cli.tables import PARQUET, read_table
 from zamrobust.errors import InputError, ZamrobustError
-from zamrobust.question.hypotheses import joint
-from zamrobust.question.instruments import anderson_rubin, first_stage
+from zamrobust.question.instrument_tests import anderson_rubin, first_stage
+from zamrobust.question.wald_tests import joint
 
 _QUESTION = ("targets", "level", "null", "unit", "max_share", "method", "certify")
 _KEYWORDS = re.compile(

@@ -18,7 +18,7 @@ from zamrobust.influence.groups import effective_clusters, partial_leverage
 from zamrobust.models.base import Changes, Estimand, Solution
 from zamrobust.models.grouping import Grouping
 from zamrobust.models.wald import WaldEstimand
-from zamrobust.question.base import Question
+from zamrobust.question.question import Question
 from zamrobust.question.units import Units
 
 FEW_UNITS = 4

@@ -7,7 +7,7 @@ import pandas as pd
 
 from zamrobust.arrays import Bools, Floats, Ints
 from zamrobust.models.base import kept_mask
-from zamrobust.question.base import Question
+from zamrobust.question.question import Question
 
 
 class Points(NamedTuple):

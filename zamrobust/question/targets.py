@@ -11,7 +11,7 @@ import numpy as np
 from zamrobust.arrays import Floats
 from zamrobust.errors import DegenerateFitError, InputError
 from zamrobust.models.base import BaseSolution, Estimand, RowEffects, ScoreMix, critical_value
-from zamrobust.models.derived.estimand import DerivedEstimand
+from zamrobust.models.derived.delta_method import DerivedEstimand
 
 TARGETS = ("sign", "significance", "both")
 TIE = 1e-9

@@ -14,8 +14,8 @@ import pandas as pd
 from zamrobust import __version__
 from zamrobust.auditing import AuditResult
 from zamrobust.influence.concentration import Concentration
-from zamrobust.question.base import Question
 from zamrobust.question.findings import CommonFinding, Dropped, Finding
+from zamrobust.question.question import Question
 from zamrobust.report.names import of_labels
 from zamrobust.report.subject import Subject, Subjects
 

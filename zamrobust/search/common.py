@@ -10,7 +10,7 @@ import numpy as np
 from scipy.optimize import linprog
 
 from zamrobust.arrays import Floats, Ints, largest
-from zamrobust.question.common import AllTargets, CommonSolution
+from zamrobust.question.all_targets import AllTargets, CommonSolution
 from zamrobust.search.refits import Refits, Trial
 from zamrobust.search.restarts import Search
 

@@ -9,7 +9,7 @@ import pandas as pd
 from zamrobust._util.progress import progress
 from zamrobust.arrays import Ints
 from zamrobust.errors import InputError
-from zamrobust.question.base import Question
+from zamrobust.question.question import Question
 from zamrobust.question.targets import CrossNull
 from zamrobust.search.local import Climber, Style
 from zamrobust.search.refits import Refits, Trial

@@ -12,11 +12,11 @@ from zamrobust.errors import InputError, UnsupportedModelError
 from zamrobust.models.linear.model import LinearModel
 from zamrobust.models.linear.reduced_form import instrument_slopes
 from zamrobust.models.wald import WaldEstimand, WaldRule
-from zamrobust.question.base import Question, Settings
 from zamrobust.question.fitted import Fitted
-from zamrobust.question.hypotheses import Hypothesis, as_tuple
-from zamrobust.question.quantities import resolve_contrast
+from zamrobust.question.quantity import resolve_contrast
+from zamrobust.question.question import Question, Settings
 from zamrobust.question.units import Units
+from zamrobust.question.wald_tests import Hypothesis, as_tuple
 
 
 class _InstrumentTest(Hypothesis):

@@ -6,12 +6,12 @@ import numpy as np
 
 from zamrobust.errors import ReproductionError
 from zamrobust.models.base import Estimand
-from zamrobust.models.derived.base import Functional
-from zamrobust.models.derived.effects import MeanEffect
-from zamrobust.models.derived.point import PointEffect
+from zamrobust.models.derived.functional import Functional
+from zamrobust.models.derived.mean_effects import MeanEffect
+from zamrobust.models.derived.point_effects import PointEffect
 from zamrobust.models.glm.model import LikelihoodModel
 from zamrobust.question.fitted import Fitted
-from zamrobust.question.quantities import Quantity, derived_estimand
+from zamrobust.question.quantity import Quantity, derived_estimand
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,8 +7,8 @@ import numpy as np
 from zamrobust.arrays import Floats
 from zamrobust.errors import DegenerateFitError
 from zamrobust.models.contrasts import Contrasts, JointFit
-from zamrobust.models.derived.averages import absent_rows, maximum_of, sign_of_one
-from zamrobust.models.derived.base import Crossings, Functional, Tangent
+from zamrobust.models.derived.functional import Crossings, Functional, Tangent
+from zamrobust.models.derived.row_averages import absent_rows, maximum_of, sign_of_one
 from zamrobust.models.glm.model import LikelihoodModel
 
 

@@ -10,14 +10,14 @@ from pandas.api.types import is_list_like
 
 from zamrobust.errors import InputError, UnsupportedModelError
 from zamrobust.models.base import Estimand
-from zamrobust.models.derived.averages import RowAverage
-from zamrobust.models.derived.effects import MeanEffect
-from zamrobust.models.derived.nodes import Linear
+from zamrobust.models.derived.expression_tree import Linear
+from zamrobust.models.derived.mean_effects import MeanEffect
+from zamrobust.models.derived.row_averages import RowAverage
 from zamrobust.models.glm.model import LikelihoodModel
 from zamrobust.question.fitted import Fitted
-from zamrobust.question.quantities import Expression, Quantity, derived_estimand
+from zamrobust.question.marginal.movement import Movement, movement
+from zamrobust.question.quantity import Expression, Quantity, derived_estimand
 from zamrobust.question.regressors import row_weights
-from zamrobust.question.variables import Movement, movement
 
 
 @dataclass(frozen=True, eq=False)

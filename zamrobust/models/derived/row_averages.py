@@ -8,7 +8,7 @@ from zamrobust.arrays import Floats, Ints
 from zamrobust.errors import NotEstimableError
 from zamrobust.models.base import Model
 from zamrobust.models.contrasts import Contrasts, JointFit
-from zamrobust.models.derived.base import Crossings, Functional, Tangent
+from zamrobust.models.derived.functional import Crossings, Functional, Tangent
 from zamrobust.models.glm.likelihood import Maximum
 from zamrobust.models.glm.model import LikelihoodModel, LikelihoodSubsample
 

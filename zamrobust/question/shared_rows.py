@@ -9,8 +9,8 @@ import pandas as pd
 from zamrobust.arrays import Ints
 from zamrobust.errors import InputError
 from zamrobust.models.glm.likelihood import Likelihood
-from zamrobust.question.base import Question
 from zamrobust.question.findings import UnitName
+from zamrobust.question.question import Question
 
 # Two fits are compared on this many of the last rows that they share, and as many of the others.
 _ROWS_COMPARED = 1_000
@@ -37,7 +37,7 @@ def _merged(keys: Sequence[pd.Index]) -> Overlap:
     if len({(key.nlevels, kind) for key, kind in zip(keys, numeric, strict=True)}) > 1:
         raise InputError(
             "The fits label their rows or groups in different ways, so they cannot be matched. "
-            "Fit them all to one frame."
+            "Fit them all to one frame, and pass it as data= if the results lack it."
         )
     labels = keys[0].append(list(keys[1:])).unique()
     return Overlap(labels, [labels.get_indexer(key) for key in keys])

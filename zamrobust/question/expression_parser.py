@@ -8,9 +8,16 @@ import numpy as np
 from zamrobust.errors import InputError, LimitError
 from zamrobust.formula.names import matching_names
 from zamrobust.formula.tokens import TOKEN
-from zamrobust.models.derived.algebra import add, call, multiply, power, scaled
-from zamrobust.models.derived.functions import FUNCTIONS
-from zamrobust.models.derived.nodes import Linear, Node
+from zamrobust.models.derived.expression_tree import (
+    Linear,
+    Node,
+    add,
+    call,
+    multiply,
+    power,
+    scaled,
+)
+from zamrobust.models.derived.increasing_functions import FUNCTIONS
 from zamrobust.sample import suggestion
 
 MOST_NESTED, MOST_NONLINEAR = 40, 100

@@ -9,12 +9,12 @@ from scipy import sparse
 
 from zamrobust._util.options import require_switches
 from zamrobust.arrays import Ints
-from zamrobust.errors import InputError
+from zamrobust.errors import InputError, ReproductionError
 from zamrobust.models.base import Estimand
-from zamrobust.models.derived.averages import RowAverage
-from zamrobust.question.expressions import coefficient_at
+from zamrobust.models.derived.row_averages import RowAverage
+from zamrobust.question.expression_parser import coefficient_at
 from zamrobust.question.fitted import Fitted
-from zamrobust.question.quantities import Quantity, derived_estimand
+from zamrobust.question.quantity import Quantity, derived_estimand
 from zamrobust.question.regressors import Regressors, row_weights
 from zamrobust.sample import suggestion
 
@@ -91,3 +91,38 @@ def count_weighted(coefficients: str | Iterable[str], *, weighted: bool = True) 
         raise InputError("count_weighted takes a list of coefficients, or a regular expression.")
     shown = names if len(names) < 4 else (names[0], "...", names[-1])
     return CountWeighted(f"Average of {', '.join(shown)}", names, weighted)
+
+
+@dataclass(frozen=True, eq=False)
+class PeriodEffect(Quantity):
+    label: str
+    columns: Ints
+    """The cohorts' coefficients in this period."""
+    cells: Ints
+    """Each row's place in `columns`, or −1."""
+    reported: float
+    """The estimate in pyfixest's `aggregate()`, or NaN if it gives none."""
+    tolerance: float
+    """How far that may be off, in standard errors."""
+
+    def estimand(self, fitted: Fitted) -> Estimand:
+        columns, cells = self.columns, self.cells
+        rows = np.flatnonzero(cells >= 0)
+        dummies = sparse.csc_array(
+            (np.ones(len(rows)), (rows, cells[rows])), (len(cells), len(columns))
+        )
+        estimand = derived_estimand(
+            fitted,
+            self.label,
+            lambda: RowAverage(fitted.model, columns, dummies, 1.0 * (cells >= 0)),
+            normal=True,
+        )
+        full = estimand.full
+        if not abs(full.estimate - self.reported) <= self.tolerance * full.se:
+            raise ReproductionError(
+                f"The effect in {self.label} cannot be reproduced: pyfixest's aggregate() gives "
+                f"{self.reported:.8g}, and the cohorts' shares give {full.estimate:.8g}. Its "
+                "weights go wrong if a unit lacks the row of its first treated period, or if a "
+                "cohort's coefficient was dropped as collinear. Leave such units out and fit again."
+            )
+        return estimand

@@ -10,9 +10,9 @@ from zamrobust.errors import InputError, UnsupportedModelError
 from zamrobust.formula.rebuilding import NamedColumns, is_level
 from zamrobust.models.glm.likelihood import Likelihood
 from zamrobust.question.fitted import Fitted
+from zamrobust.question.marginal.column_slopes import Column, column_slopes, require_row_wise
+from zamrobust.question.marginal.premade_columns import require_nothing_premade
 from zamrobust.question.regressors import Regressors
-from zamrobust.question.slopes import Column, column_slopes, require_row_wise
-from zamrobust.question.transforms import require_nothing_premade
 from zamrobust.sample import suggestion
 
 _WHAT = "A marginal effect"

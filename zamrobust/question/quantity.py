@@ -11,13 +11,13 @@ from zamrobust._util.options import require_numbers
 from zamrobust.arrays import Floats
 from zamrobust.errors import InputError, NotEstimableError
 from zamrobust.models.base import Estimand
-from zamrobust.models.derived.base import Functional
-from zamrobust.models.derived.estimand import DerivedEstimand
-from zamrobust.models.derived.nodes import Linear, Node
-from zamrobust.models.derived.smooth import SmoothFunction
-from zamrobust.question.base import Question, Settings
-from zamrobust.question.expressions import parse_expression
+from zamrobust.models.derived.delta_method import DerivedEstimand
+from zamrobust.models.derived.expression_tree import Linear, Node
+from zamrobust.models.derived.functional import Functional
+from zamrobust.models.derived.smooth_function import SmoothFunction
+from zamrobust.question.expression_parser import parse_expression
 from zamrobust.question.fitted import Fitted
+from zamrobust.question.question import Question, Settings
 from zamrobust.question.units import Units
 
 

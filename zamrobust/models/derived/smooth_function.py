@@ -6,8 +6,8 @@ from zamrobust.arrays import NO_ROWS, Floats
 from zamrobust.errors import DegenerateFitError, NotEstimableError
 from zamrobust.models.base import Model
 from zamrobust.models.contrasts import Contrasts, JointFit
-from zamrobust.models.derived.base import Crossings, Functional, Tangent
-from zamrobust.models.derived.nodes import Jet, Linear, Node, Power
+from zamrobust.models.derived.expression_tree import Jet, Linear, Node, Power
+from zamrobust.models.derived.functional import Crossings, Functional, Tangent
 
 _ZERO = 1e-11
 """A denominator that has shrunk by this factor is zero, and its sign is that of rounding."""

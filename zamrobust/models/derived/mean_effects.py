@@ -13,8 +13,8 @@ import numpy as np
 from zamrobust.arrays import NO_ROWS, Floats, Ints, zeroed
 from zamrobust.errors import DegenerateFitError
 from zamrobust.models.contrasts import Contrasts, JointFit
-from zamrobust.models.derived.averages import absent_rows, kept_shares, maximum_of, sign_of_one
-from zamrobust.models.derived.base import Crossings, Functional, Tangent
+from zamrobust.models.derived.functional import Crossings, Functional, Tangent
+from zamrobust.models.derived.row_averages import absent_rows, kept_shares, maximum_of, sign_of_one
 from zamrobust.models.glm.families import Binomial
 from zamrobust.models.glm.likelihood import SEPARATED, Maximum, SeparatedError
 from zamrobust.models.glm.limits import index_limits

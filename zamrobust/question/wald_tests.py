@@ -15,10 +15,10 @@ from zamrobust.errors import InputError, NotEstimableError
 from zamrobust.formula.tokens import split
 from zamrobust.models.contrasts import Contrasts
 from zamrobust.models.wald import WaldEstimand
-from zamrobust.question.base import Question, Settings
 from zamrobust.question.findings import WaldTest
 from zamrobust.question.fitted import Fitted
-from zamrobust.question.quantities import Contrast, Quantity, resolve_contrast
+from zamrobust.question.quantity import Contrast, Quantity, resolve_contrast
+from zamrobust.question.question import Question, Settings
 from zamrobust.question.targets import TARGETS, Target
 from zamrobust.question.units import Units
 from zamrobust.question.verdict import Threshold, Verdict

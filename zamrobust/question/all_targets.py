@@ -12,7 +12,7 @@ import numpy as np
 from zamrobust.arrays import NO_ROWS, Floats, Ints, largest
 from zamrobust.errors import DegenerateFitError
 from zamrobust.models.base import BaseSolution, Estimand, RowEffects, ScoreMix
-from zamrobust.question.base import Question
+from zamrobust.question.question import Question
 from zamrobust.question.targets import Target
 
 

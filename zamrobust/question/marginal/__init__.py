@@ -1,0 +1,1 @@
+"""Marginal effects: how a fit's prediction changes with one variable."""
