@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from scipy import stats
 from support.verdicts import KINDS, SmallProblem
 
 import zamrobust as zr
@@ -304,3 +305,11 @@ def test_the_text_of_a_statsmodels_test_is_read(card, text):
     assert (audit.estimate, audit.pvalue) == pytest.approx(wald(results, text))
     with pytest.raises(zr.UnsupportedModelError, match=r"zr\.joint"):
         zr.wrap(results.f_test(text))
+
+
+@pytest.mark.parametrize("level", [0.75, 0.9, 0.95, 0.999])
+def test_the_critical_value_of_f_never_falls_as_degrees_of_freedom_go(level):
+    """A test of several restrictions borrows its bounds on this assumption."""
+    restrictions = np.array([*range(1, 60), 200, 500, 2000])[:, None]
+    critical = stats.f.ppf(level, restrictions, np.unique(np.geomspace(1, 1e6, 80).round()))
+    assert (np.diff(critical) <= 0).all()

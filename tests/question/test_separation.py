@@ -79,3 +79,16 @@ def test_bounds_hold_for_a_saturated_model_of_rare_events(seed):
     smaller = combinations(range(len(y)), min(found.lower_bound - 1, 3))
     assert not any(without(rows) * full < -1e-9 for rows in smaller)
     assert not found.n_drop or without(found.positions) * full < 0
+
+
+def test_the_limit_counts_the_separated_rows_and_their_cluster_as_statsmodels_does():
+    frame = ONE_EVENT.assign(village=np.arange(44) // 4)
+
+    def fit(rows):
+        model = smf.glm("y ~ t", rows, family=sm.families.Binomial())
+        return model.fit(cov_type="cluster", cov_kwds={"groups": rows.village}, tol=1e-13)
+
+    found = zr.audit(fit(frame), zr.marginal_effect("t"), targets="sign")["sign"]
+    by_hand = fit(frame.drop(found.rows)).get_margeff(dummy=True)
+    assert list(found.rows) == [0]
+    assert (found.estimate, found.se) == pytest.approx((*by_hand.margeff, *by_hand.margeff_se))

@@ -17,7 +17,11 @@ from zamrobust.question.targets import Target
 
 
 class Member:
-    """One audit. `ids` places its units among all `count`, and about `size` meet its target."""
+    """One audit of the table.
+
+    `ids` numbers its units among the `count` units of all the fits. About `size` of them are needed
+    to meet its target.
+    """
 
     def __init__(
         self, question: Question, target: Target, ids: Ints, count: int, size: int
@@ -30,7 +34,7 @@ class Member:
         full = self.estimand.full.per_row()
         scores = self.units.leading(full, target.score_mix(full), size)[1]
         self.scale = max(target.margin(full) / size, float(np.mean(scores)), 1e-6 * full.se)
-        """How far one well-chosen unit lowers the margin."""
+        """The fall in the margin from one influential unit. It makes audits comparable."""
 
     def own(self, chosen: Ints) -> Ints:
         places = self.places[chosen]
@@ -41,12 +45,12 @@ class Member:
         return self.estimand.solve(self.units.rows(own)) if len(own) else self.estimand.full
 
     def scores(self, solution: BaseSolution, mix: ScoreMix) -> Floats:
-        """Those of its own units."""
+        """The mixed scores of the units in this audit's sample."""
         return self.units.sums(solution.per_row().mixed_scores(mix))
 
 
 class CommonSolution(BaseSolution):
-    """Its estimate is the largest of the margins, each counted in well-chosen units."""
+    """Every audit without some units. Its estimate is the largest margin, each over its `scale`."""
 
     variance = 1.0
 
@@ -128,7 +132,7 @@ class CommonEstimand(Estimand):
 
 @dataclass(frozen=True)
 class AllTargets(Target):
-    """Every member meets its own target. Their ties are allowed for in their margins."""
+    """Every audit meets its own target. The margins already include each one's tolerance."""
 
     name: str
     needs_se = False

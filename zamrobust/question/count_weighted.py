@@ -3,20 +3,32 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
 from zamrobust._util.options import require_switches
-from zamrobust.arrays import Ints
+from zamrobust.arrays import Floats, Ints
 from zamrobust.errors import InputError, ReproductionError
-from zamrobust.models.base import Estimand
+from zamrobust.models.base import Estimand, Model
 from zamrobust.models.derived.row_averages import RowAverage
 from zamrobust.question.expression_parser import coefficient_at
 from zamrobust.question.fitted import Fitted
 from zamrobust.question.quantity import Quantity, derived_estimand
 from zamrobust.question.regressors import Regressors, row_weights
 from zamrobust.sample import suggestion
+
+
+def _by_counts(
+    model: Model, columns: Ints, members: Sequence[Ints], weights: Floats | float = 1.0
+) -> RowAverage:
+    """The average of the coefficients at `columns`, each weighted by its `members`' weights."""
+    rows, ends = np.concatenate(members), np.cumsum([0, *map(len, members)])
+    # A row that is in several cells counts once for each.
+    cells = np.bincount(rows, minlength=model.nobs)
+    shares = sparse.csc_array((1 / cells[rows], rows, ends), (model.nobs, len(columns)))
+    return RowAverage(model, columns, shares, cells * weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,17 +67,9 @@ class CountWeighted(Quantity):
                     f"{regressors.names[place]!r} is not a dummy, so it has no rows to count. For "
                     "an average of slopes, use zr.marginal_effect()."
                 )
-        rows, ends = np.concatenate(members), np.cumsum([0, *map(len, members)])
-        dummies = sparse.csc_array(
-            (np.ones(len(rows)), rows, ends), (fitted.model.nobs, len(columns))
-        )
-        # A row that is in several cells counts once for each.
-        cells = np.bincount(rows, minlength=fitted.model.nobs)
-        dummies.data /= cells[rows]
-        weights = cells * (row_weights(fitted.model) if self.weighted else 1.0)
-        return derived_estimand(
-            fitted, self.label, lambda: RowAverage(fitted.model, columns, dummies, weights)
-        )
+        weights = row_weights(fitted.model) if self.weighted else 1.0
+        average = partial(_by_counts, fitted.model, columns, members, weights)
+        return derived_estimand(fitted, self.label, average)
 
 
 def count_weighted(coefficients: str | Iterable[str], *, weighted: bool = True) -> Quantity:
@@ -95,6 +99,8 @@ def count_weighted(coefficients: str | Iterable[str], *, weighted: bool = True) 
 
 @dataclass(frozen=True, eq=False)
 class PeriodEffect(Quantity):
+    """An event study's effect in one period: the cohorts' effects, weighted by their rows."""
+
     label: str
     columns: Ints
     """The cohorts' coefficients in this period."""
@@ -106,17 +112,9 @@ class PeriodEffect(Quantity):
     """How far that may be off, in standard errors."""
 
     def estimand(self, fitted: Fitted) -> Estimand:
-        columns, cells = self.columns, self.cells
-        rows = np.flatnonzero(cells >= 0)
-        dummies = sparse.csc_array(
-            (np.ones(len(rows)), (rows, cells[rows])), (len(cells), len(columns))
-        )
-        estimand = derived_estimand(
-            fitted,
-            self.label,
-            lambda: RowAverage(fitted.model, columns, dummies, 1.0 * (cells >= 0)),
-            normal=True,
-        )
+        members = [np.flatnonzero(self.cells == at) for at in range(len(self.columns))]
+        average = partial(_by_counts, fitted.model, self.columns, members)
+        estimand = derived_estimand(fitted, self.label, average, normal=True)
         full = estimand.full
         if not abs(full.estimate - self.reported) <= self.tolerance * full.se:
             raise ReproductionError(

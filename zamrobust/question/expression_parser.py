@@ -20,6 +20,7 @@ from zamrobust.models.derived.expression_tree import (
 from zamrobust.models.derived.increasing_functions import FUNCTIONS
 from zamrobust.sample import suggestion
 
+# Parsing and walking a tree both recurse, and these keep them within Python's limit.
 MOST_NESTED, MOST_NONLINEAR = 40, 100
 _NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _CALL = re.compile(r"(?:(?:np|numpy|math)\.)?([\w.]+)\s*\(")

@@ -1,4 +1,4 @@
-"""What is audited, and how the user's words for it are read."""
+"""The contract of what is audited, with its two simplest kinds: contrasts and expressions."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -66,7 +66,10 @@ class Contrast(Quantity):
 def derived_estimand(
     fitted: Fitted, label: str, build: Callable[[], Functional], normal: bool = False
 ) -> DerivedEstimand:
-    """Raises unless the host's estimate and SE along the quantity's gradient are reproduced."""
+    """The estimand of the functional that `build` makes.
+
+    Raises unless the library's own estimate and SE are reproduced for its gradient, as a contrast.
+    """
     try:
         estimand = DerivedEstimand(build(), normal)
     except NotEstimableError as error:

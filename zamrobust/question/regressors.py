@@ -18,7 +18,10 @@ def row_weights(model: Model) -> Floats:
 
 
 class Regressors:
-    """Those of the model that solves the coefficients at `columns`. `what` is for errors."""
+    """The design of the smallest model that estimates the coefficients at `columns`.
+
+    Other dummies may be absorbed in it, as `factors`. `what` names the claim in an error.
+    """
 
     def __init__(self, fitted: Fitted, columns: Ints, what: str) -> None:
         self.model, own = fitted.model.covering(np.isin(np.arange(len(fitted.names)), columns))
@@ -39,7 +42,7 @@ class Regressors:
         return Absorber(self.factors, np.ones(len(self.matrix)))
 
     def rebuilt(self, columns: NamedColumns, place: int) -> Floats:
-        """A column as its name says. Raises unless it is the fit's, up to absorbed effects."""
+        """A column, built again from the frame. Raises unless it is the fit's, up to effects."""
         name = self.names[place]
         built = columns.matrix([name], {})[:, 0]
         gap: Floats = built - self.matrix[:, place]
@@ -49,6 +52,7 @@ class Regressors:
         if not np.linalg.norm(gap) <= allowed:
             raise UnsupportedModelError(
                 f"The column {name!r} cannot be rebuilt from the frame. The frame may have changed "
-                "since the fit, or the term uses a coding other than plain dummies."
+                "since the fit, or the term is formulaic's own: a spline, an orthogonal "
+                "polynomial, or a coding other than plain dummies."
             )
         return built

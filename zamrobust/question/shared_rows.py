@@ -57,7 +57,7 @@ def _columns(question: Question, rows: Ints) -> pd.DataFrame:
 
 
 def _is_irregular(column: pd.Series) -> bool:
-    """Whether no sorting, counting or cycle gives these values, as one may in unrelated samples."""
+    """Whether the values are neither sorted nor cyclic. Unrelated samples share those that are."""
     numbers = column.to_numpy(float, na_value=0) if column.dtype.kind in "biuf" else None
     steps = np.diff(pd.factorize(column)[0] if numbers is None else numbers)
     if numbers is not None and ((steps >= 0).all() or (steps <= 0).all()):

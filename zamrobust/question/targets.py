@@ -133,7 +133,7 @@ class CrossNull(IntervalTarget):
     needs_se, _end = False, 0
 
     def cover(self, estimand: Estimand) -> Sequence[tuple[Estimand, IntervalTarget]]:
-        """The estimand's crossings, the nearest first. One that starts on a tie spoils them all."""
+        """The contrasts that decide the sign, nearest first. Empty if one starts on a tie."""
         crossings = estimand.crossings(self.null) or ()
         try:
             parts = [(it, named_target("sign", it.full, self.level, at)) for it, at in crossings]

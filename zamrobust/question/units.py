@@ -23,8 +23,8 @@ def count_of(share: float, total: int) -> int:
 class Units(Partition):
     """Units numbered 0 to `count` − 1. Without a `grouping`, each row is one.
 
-    The `weightless` rows are no observations, and are never dropped singly. A group of nothing
-    else is in no share or limit, but may be dropped: that changes the count of clusters.
+    Rows of zero weight are not counted as observations, and are never dropped singly. A group of
+    only such rows is not counted either, but may be dropped: that changes the number of clusters.
     """
 
     def __init__(

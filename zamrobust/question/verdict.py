@@ -57,7 +57,7 @@ class _Thresholded(IntervalTarget):
 
 @dataclass(frozen=True, kw_only=True)
 class _FallBelow(_Thresholded, LoseSignificance):
-    """One combination's t statistic falls below the threshold, and perhaps far below zero."""
+    """One combination's signed t statistic falls below the threshold."""
 
 
 @dataclass(frozen=True, kw_only=True)

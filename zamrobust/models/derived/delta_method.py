@@ -21,7 +21,7 @@ from zamrobust.models.row_arrays import row_array
 
 
 class DerivedSolution(BaseSolution):
-    """This much serves partitioned data, where a quantity depends on the coefficients alone."""
+    """Needs no array of all rows, so it serves Dask frames. φ depends on the coefficients alone."""
 
     def __init__(
         self, fit: JointFit, tangent: Tangent, linear: BaseSolution, whole: Tangent
@@ -33,7 +33,7 @@ class DerivedSolution(BaseSolution):
 
     @cached_property
     def _covariances(self) -> Floats:
-        """Vg."""
+        """Each contrast's covariance with the quantity: Vg."""
         gradient = self._tangent.gradient
         if len(gradient) == 1:
             return self.variance / gradient
@@ -41,7 +41,10 @@ class DerivedSolution(BaseSolution):
 
     @row_array
     def _bend(self) -> tuple[float, BaseSolution]:
-        """The variance's scores through β are this multiple of this solution's estimate scores."""
+        """How a row moves the variance by turning the gradient: as it moves the contrast 2HVg.
+
+        H is the Hessian. That contrast is returned as a multiple of a solution.
+        """
         gradient = self._tangent.gradient
         if self.has_se and (weights := 2 * self._tangent.bend(self._covariances)).any():
             if len(weights) == 1:
@@ -90,7 +93,7 @@ class DerivedSolution(BaseSolution):
 
 
 class DerivedRows(Solution, DerivedSolution):
-    """The same where all rows are in memory, so that the quantity may average over them."""
+    """A derived solution for rows in memory, where φ may also average over the rows."""
 
     _linear: Solution
 
@@ -117,7 +120,7 @@ class DerivedRows(Solution, DerivedSolution):
 
 
 class DerivedEstimand(Estimand):
-    """With `normal`, intervals use the normal distribution whatever the model's do."""
+    """A `Functional` as an estimand. With `normal`, intervals never use Student's t."""
 
     full: DerivedSolution
 
@@ -130,6 +133,7 @@ class DerivedEstimand(Estimand):
         self.nobs, self.steps = self.linear.nobs, self.linear.steps
         self.clusterings = self.linear.clusterings
         self.cost = self.linear.cost + functional.row_cost * self.nobs
+        # The same estimands must come back each time, since their proofs are kept by estimand.
         self._crossings: dict[float, list[tuple[Estimand, float]] | None] = {}
 
     def solve(self, dropped: Ints = NO_ROWS) -> DerivedSolution:
@@ -137,6 +141,7 @@ class DerivedEstimand(Estimand):
         if len(dropped):
             with failing_if_separated(self.functional.has_limit):
                 tangent = self.functional.tangent(fit)
+                fit = fit if tangent.fit is None else tangent.fit
                 linear = fit.along(tangent.gradient)
         else:
             tangent, linear = self.whole, self.linear.full

@@ -1,4 +1,7 @@
-"""An expression of the coefficients as a tree, whose leaves are its linear parts."""
+"""An expression of the coefficients as a tree, whose leaves are its linear parts.
+
+The functions at the end build trees, and keep whatever is linear in one leaf.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -27,7 +30,7 @@ class Jet(NamedTuple):
 
 Jets = Mapping["Node", Jet]
 Walls = list[tuple[dict["Linear", float], float]]
-"""Sums of leaves, each with a value. Between them an expression stays on one side of a level."""
+"""Weighted sums of leaves, each with a value that the sum may cross."""
 
 
 class Node(ABC):
@@ -50,6 +53,7 @@ class Node(ABC):
         """Values whose least and greatest enclose all that the node can take."""
 
     def walls(self, level: float) -> Walls | None:
+        """The node can cross this level only if one of these is crossed. None if unknown."""
         return None
 
 
@@ -179,7 +183,7 @@ def _ends(values: Floats) -> Floats:
 
 
 def _products(left: Floats, right: Floats) -> Floats:
-    """Those of the ends. Infinity is never attained, so zero times it is zero."""
+    """The products of two ranges' ends. Infinity is never attained, so zero times it is zero."""
     products = np.outer(_ends(left), _ends(right)).ravel()
     return np.where(np.isnan(products), 0, products)
 

@@ -9,15 +9,19 @@ from zamrobust.models.contrasts import Contrasts, JointFit
 from zamrobust.models.row_arrays import HoldsRowArrays
 
 Crossings = list[tuple[Floats, float]]
-"""Weighted sums of the contrasts, each with a value, of which at least one must be crossed."""
+"""Pairs of weights and a value. φ can cross the null only if some `weights @ contrasts` crosses
+its value, so the least of their lower bounds holds for φ."""
 
 
 class Tangent(HoldsRowArrays):
-    """φ at one refit, where it equals `offset + gradient @ estimates`."""
+    """The linear approximation to φ at one refit: `offset + gradient @ estimates`."""
 
     offset: float = 0.0
     gradient: Floats
     denominators: tuple[float, ...] = ()
+    """Their values in this refit. If one changes sign, φ has passed through a pole."""
+    fit: JointFit | None = None
+    """The refit whose covariance applies, if it is not the one that was given."""
 
     def bend(self, direction: Floats) -> Floats:
         """The Hessian in β, times the direction."""
@@ -28,16 +32,16 @@ class Tangent(HoldsRowArrays):
         return 0.0
 
     def gradient_scores(self, direction: Floats) -> Floats | float:
-        """The same for `gradient @ direction`."""
+        """The derivative of `gradient @ direction` in each row's weight, with β held fixed."""
         return 0.0
 
 
 class Functional(ABC):
-    """It must pickle."""
+    """The function φ. It must pickle, since audits travel between processes."""
 
     contrasts: Contrasts
     row_cost: float = 0.0
-    """Array entries for each row that a tangent and its scores take."""
+    """The work of a tangent and its scores, in array entries for each row."""
     shift: float | None = None
     """If φ is the only contrast plus a constant, that constant."""
     has_limit: bool = True
@@ -52,5 +56,5 @@ class Functional(ABC):
         return -np.inf, np.inf
 
     def crossings(self, null: float) -> Crossings | None:
-        """What it takes for φ to cross the null, if that is known."""
+        """The contrasts that decide on which side of the null φ lies; None if unknown."""
         return None

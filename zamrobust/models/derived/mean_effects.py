@@ -5,7 +5,9 @@ derivative of the mean G, and G(p + q) − G(p) for a discrete change. Both are 
 plus an offset.
 """
 
+from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +28,7 @@ _INFINITE = 1e3
 
 
 class _Partials(NamedTuple):
-    """h and its derivatives."""
+    """A row's effect h, and its first and second derivatives in p and q."""
 
     h: Any
     p: Any
@@ -48,7 +50,7 @@ class MeanEffect(Functional):
     offset: Floats | float
     """The part of p that has no coefficient."""
     offset_steps: Floats | float = 0.0
-    """The same for q."""
+    """The part of q that has no coefficient."""
     scale: float = 1.0
     of_log: bool = False
     """Whether the effect is on the logarithm of the mean."""
@@ -67,7 +69,7 @@ class MeanEffect(Functional):
         return index if self._moves is None else index + self._moves @ part, self.steps @ part
 
     def moments(self, by_index: Floats, by_step: Floats) -> Floats:
-        """The transpose of `indices`."""
+        """The gradient in β of the sum over rows of `by_index * p + by_step * q`."""
         moments = by_index @ self.model.regressors
         moments[self.columns] += by_step @ self.steps
         if self._moves is not None:
@@ -85,9 +87,9 @@ class MeanEffect(Functional):
         return _Partials(after - level, slope - first, slope, bend - second, bend, bend)
 
     def limits(self, maximum: Maximum, dropped: Ints, separated: Ints) -> Floats | None:
-        """Each row's `index_limits` before and after a discrete change, under separation.
+        """Where separation sends each row's index, before and after a discrete change.
 
-        None if the change takes no row to or from a limit.
+        It is ±1 for ±∞, and 0 for a finite index. None if no row differs from its fitted limit.
         """
         basis, model = maximum.basis, self.model
         if self._moves is None or self.at_mean or basis.identified()[self.columns].all():
@@ -102,6 +104,13 @@ class MeanEffect(Functional):
             ends = rows[free] + model.regressors[counted[free]]
             end[counted[free]] = index_limits(model, maximum, separated, ends)
         return None if (limits == own).all() else limits
+
+    @cached_property
+    def counting_separated(self) -> Contrasts:
+        """The coefficients, with small-sample corrections that count the separated rows."""
+        model = copy(self.model)
+        model.is_separated = True
+        return Contrasts(model, self.contrasts.given)
 
     def tangent(self, fit: JointFit) -> Tangent:
         return _EffectTangent(self, fit)
@@ -118,10 +127,11 @@ class MeanEffect(Functional):
 
 
 class _EffectTangent(Tangent):
-    """A separated fit stands for a limit, in which a row that stays at its boundary has no effect.
+    """Under separation, the effect is its limit as the likelihood nears its supremum.
 
-    If the effect takes some row to or from a boundary, it rests on the separated rows, and so they
-    stay in the average.
+    A row whose prediction stays at 0 or 1 has no effect. If all separated rows are such, they leave
+    the sample, as in any refit. Otherwise the effect depends on them, so they stay in the average
+    and in the small-sample corrections.
     """
 
     def __init__(self, effect: MeanEffect, fit: JointFit) -> None:
@@ -133,6 +143,8 @@ class _EffectTangent(Tangent):
             self._absent, self._flat = absent_rows(fit), separated
         else:
             self._absent, self._flat = dropped, NO_ROWS
+            if not effect.model.is_separated:
+                self.fit = effect.counting_separated.without(dropped)
         shares, h = self._shares, self._partials
         self._value = float((shares * h.h).sum())
         self.gradient = effect.scale * effect.moments(shares * h.p, shares * h.q)
@@ -149,7 +161,7 @@ class _EffectTangent(Tangent):
         return shares
 
     def _located(self, values: Floats) -> Floats:
-        """The rows' values, or their mean."""
+        """Where h is evaluated: at each row's values or, with `at_mean`, at their mean."""
         return np.array([self._shares @ values]) if self._effect.at_mean else values
 
     @row_array
@@ -176,7 +188,7 @@ class _EffectTangent(Tangent):
         return [each - self._shares @ each for each in values]
 
     def _turned(self, index: Floats, step: Floats) -> tuple[Floats, Floats]:
-        """The changes in h's two first derivatives."""
+        """How ∂h/∂p and ∂h/∂q change when p and q move by these amounts."""
         h = self._partials
         return h.pp * index + h.pq * step, h.pq * index + h.qq * step
 

@@ -38,11 +38,6 @@ def kept_shares(weights: Floats, absent: Ints) -> tuple[Floats, float]:
     return shares, total
 
 
-def picked(model: Model, columns: Ints) -> Contrasts:
-    """The coefficients at these positions."""
-    return Contrasts(model, 1.0 * (columns[:, None] == np.arange(model.n_params)))
-
-
 def sign_of_one(loads: Any, unit: Floats, null: float) -> Crossings | None:
     """An average of one coefficient, under weights of one sign, has that coefficient's sign."""
     one_way = loads.shape[1] == 1 and (loads.min() >= 0 or loads.max() <= 0)
@@ -65,8 +60,8 @@ class RowAverage(Functional):
         weights: Floats,
         constants: Floats | float = 0.0,
     ) -> None:
-        self.contrasts, self.loads, self.weights = picked(model, columns), loads, weights
-        self.constants = constants
+        self.contrasts = Contrasts(model, 1.0 * (columns[:, None] == np.arange(model.n_params)))
+        self.loads, self.weights, self.constants = loads, weights, constants
         self.row_cost = 4 + 3 * loads.size / model.nobs
 
     def tangent(self, fit: JointFit) -> Tangent:
@@ -88,9 +83,9 @@ class _AverageTangent(Tangent):
         try:
             known = self._fit.estimates_of(np.eye(len(self.gradient))[used])
         except NotEstimableError:
-            # The average is identified and its terms are not, so only the ranking is the poorer.
+            # The average is identified though its terms are not. Scores only rank the rows.
             return 0.0
-        # A coefficient that has lost all its rows is taken to be typical.
+        # A coefficient that has lost all its rows is given the average of the others.
         estimates = np.full(len(self.gradient), self.gradient[used] @ known)
         estimates[used] = known
         average = self._average

@@ -47,7 +47,7 @@ def _line_slopes(function: Callable[[Floats], Floats], x: Floats) -> Floats | No
 
 
 def _parabola_slopes(function: Callable[[Floats], Floats], x: Floats, size: float) -> Floats:
-    """From three points that stay within the range of x, outside which a spline is undefined."""
+    """Slopes from three nearby points, all in the range of x: a spline is undefined outside it."""
     low, high, spread = x.min(), x.max(), float(x.std())
     steps = size * np.clip(np.abs(x), 0 if low > 0 else 0.1 * min(spread, 1), spread)
     centres = np.clip(x, low + steps, high - steps)
@@ -57,7 +57,7 @@ def _parabola_slopes(function: Callable[[Floats], Floats], x: Floats, size: floa
 
 
 def _smooth_slopes(function: Callable[[Floats], Floats], x: Floats) -> Floats | None:
-    """None if they depend on the step, as they do at a jump."""
+    """The numerical slopes; None if they depend on the size of the step, as at a jump."""
     fine, coarse = (_parabola_slopes(function, x, size * _STEP) for size in (1, 4))
     return fine if np.abs(fine - coarse).mean() <= 1e-4 * np.abs(fine).mean() else None
 
