@@ -6,7 +6,7 @@ import pytest
 
 import zamrobust as zr
 from zamrobust.models.linear.model import LinearEstimand
-from zamrobust.search import local, refits
+from zamrobust.search import descent, refits
 
 
 @pytest.mark.parametrize("many_rows", [0, 50_000])
@@ -24,7 +24,7 @@ def test_a_search_finds_the_same_sets_with_fewer_solves(many_rows, monkeypatch):
         return [audit[target].positions.tolist() for target in audit], len(solves)
 
     sets, work = search()
-    for module in (refits, local):
+    for module in (refits, descent):
         monkeypatch.setattr(module, "_REMEMBERED_ENTRIES", 0)
     plain_sets, plain_work = search()
     assert sets == plain_sets

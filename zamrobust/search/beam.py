@@ -11,6 +11,7 @@ from zamrobust.question.targets import Target
 from zamrobust.search.refits import Refits, Trial
 
 _WIDTH = 3
+"""One set for each of the `_marks`."""
 
 
 def beam_refits(refits: Refits, target: Target) -> int:

@@ -15,7 +15,9 @@ from zamrobust.search.refits import Refits, Trial
 from zamrobust.search.restarts import Search
 
 _MOST_VARIABLES = 3_000
+"""A larger programme would cost more than the refits, and most of its units are in no doubt."""
 _MOST_ROUNDS = 8
+"""Each round must cut the turnover by 30%, so later ones would change little."""
 # A margin that is left uncovered costs this many units for each unit of its size.
 _SHORTFALL = 50.0
 

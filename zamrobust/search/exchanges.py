@@ -11,10 +11,11 @@ from scipy.sparse import csr_array
 
 from zamrobust.arrays import Floats, Ints
 from zamrobust.question.targets import Target
-from zamrobust.search.moves import Moves
+from zamrobust.search.ranking import Moves
 from zamrobust.search.refits import Trial
 
 _MOST_CANDIDATES = 4_000
+"""On each side. The plan loops in Python, and further rows are seldom worth swapping."""
 _PATIENCE = 6
 """How many swaps in a row may lose, in the hope that they open the way to a better one."""
 

@@ -8,6 +8,7 @@ from zamrobust.search.refits import Refits
 
 # Either arm of a balanced experiment holds half of the precision.
 _TELLING_SHARE = 0.3
+# Trimming a set takes a refit for each of its units, so only small ones are trimmed.
 _MOST_TO_RETURN = 24
 
 

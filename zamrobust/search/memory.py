@@ -1,4 +1,7 @@
-"""Descents from different starts often meet, and then retrace each other's steps."""
+"""A cache that is limited by the size of its results, which `functools.lru_cache` cannot be.
+
+Descents from different starts often meet, and then need the same refits and rankings.
+"""
 
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
@@ -8,6 +11,7 @@ from zamrobust.models.base import Estimand
 T = TypeVar("T")
 
 _LEAST_SIZE = 2e3
+"""Charged for each result's Python objects, so that tiny results do not pile up."""
 
 
 class Memory(Generic[T]):

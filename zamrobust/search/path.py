@@ -11,12 +11,15 @@ from zamrobust.arrays import Ints
 from zamrobust.errors import InputError
 from zamrobust.question.question import Question
 from zamrobust.question.targets import CrossNull
-from zamrobust.search.local import Climber, Style
+from zamrobust.search.descent import Climber, Style
 from zamrobust.search.refits import Refits, Trial
 
 _DEFAULT_WORK = 4e8
+"""In the units of `Estimand.cost`. Past it, the default path visits only a grid of sizes."""
 _MOST_DEFAULT_SIZES = 1_000
+"""A plot cannot show more."""
 _GRID = 50
+"""Enough sizes for a smooth curve."""
 _UNSEEN = 0.002
 """A gain of fewer standard errors than this would not show in a plot."""
 

@@ -14,7 +14,9 @@ from zamrobust.question.units import Units
 from zamrobust.search.memory import Memory
 
 _MANY_ROWS = 50_000
+"""With fewer, per-row arrays are small, and keeping them saves computing them again."""
 _REMEMBERED_ENTRIES = 4e6
+"""32 MB of refits."""
 
 
 def _entries(estimand: Estimand, solution: BaseSolution | None) -> float:

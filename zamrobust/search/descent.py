@@ -1,33 +1,38 @@
-"""Local moves on one set: grow it, shrink it, swap its members. Each step is a refit."""
+"""The moves on one set, and the descent that repeats them. Each step is a refit.
+
+A descent aims at a set one smaller than the best so far. It grows a set that is smaller than that,
+shrinks one that is larger, and swaps the members of one that has the right size.
+"""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from zamrobust.arrays import NO_ROWS, Ints
-from zamrobust.influence.groups import effective_clusters
 from zamrobust.question.targets import Target
+from zamrobust.search.cluster_batches import across_clusters
 from zamrobust.search.exchanges import Exchange, exchange
 from zamrobust.search.memory import Memory
-from zamrobust.search.moves import Moves, across_clusters, rank_moves
+from zamrobust.search.ranking import Moves, rank_moves
 from zamrobust.search.refits import Refits, Trial
 
+LARGE_SET = 100
+"""In a set this large one unit matters little, so descents from most starts end alike."""
+_MOST_STEPS = 300
+"""Ends a descent that cycles between growing and shrinking."""
 _MOST_FAILURES = 12
+"""How many of the best drops may fail to fit before a set is taken to be unable to grow."""
 _STALLED = 0.99
 """Swapping stops once a swap leaves more than this share of the margin."""
 _HOPELESS = 0.1
 """A planned exchange is not tried if it is predicted to take less than this share of the margin."""
 _NEAR = 0.3
 """A near miss lacks less than this share of what one unit does."""
-LARGE_SET = 50
-_HEAVY_ROW = 0.01
 _CROWD = 4
 """With fewer dropped rows to a cluster, a batch seldom has several in one."""
-_EVEN = 0.9
-"""Batches are spread over clusters only if their effective number is this share of them."""
 _REMEMBERED_ENTRIES = 5e5
+"""4 MB of rankings, and as much of plans: those of the last few descents."""
 
 
 class Style(NamedTuple):
@@ -65,26 +70,12 @@ class Climber:
             lambda: rank_moves(self.refits, self.target, trial, count, precision_weight),
         )
 
-    @cached_property
-    def _clusters_are_even(self) -> bool:
-        """Whether they share the precision about equally, and no one row holds much of it."""
-        full = self.refits.start.solution
-        self.refits.turn_to(full)
-        clusters, shares = full.clusters, full.per_row().shares
-        assert clusters is not None
-        even = effective_clusters(clusters.sums(shares)) > _EVEN * clusters.count
-        return bool(even and shares.max() < _HEAVY_ROW)
-
-    def crowds(self, chosen: Ints) -> bool:
-        """Whether this is a large set of rows, with several to each of some even clusters."""
-        clusters = self.refits.start.solution.clusters
-        if clusters is None or self.refits.units.grouping or not self.target.needs_se:
-            return False
-        large = len(chosen) >= max(2 * LARGE_SET, _CROWD * clusters.count)
-        return large and self._clusters_are_even
-
     def _batched(self, trial: Trial, moves: Moves) -> Moves:
-        if not self.crowds(trial.chosen):
+        """The moves in their order for a batch, which differs if it crowds into few clusters."""
+        clusters = self.refits.start.solution.clusters
+        if clusters is None or self.refits.units.grouping:
+            return moves
+        if len(trial.chosen) < max(LARGE_SET, _CROWD * clusters.count):
             return moves
         self.refits.turn_to(trial.solution)
         return across_clusters(self.target, trial, moves)
@@ -146,45 +137,44 @@ class Climber:
             np.delete(moves.returns, at) for at in range(min(style.width, len(moves.returns)))
         )
 
+    def _swaps(self, trial: Trial, width: int, worthwhile: float) -> Iterator[Ints]:
+        """Sets of the same size, boldest first: a planned exchange, batches, and single pairs."""
+        noise = self.target.tolerance(trial.solution)
+        moves = self.moves(trial, 16 + len(trial.chosen) // 4)
+        if self.refits.units.grouping is None and (
+            plan := self._plans.recall(
+                trial.chosen.tobytes(), lambda: exchange(self.target, trial, moves)
+            )
+        ):
+            # The plan leaves out the variance, which can decide a near miss or a small set.
+            near = self.margin(trial) <= _NEAR * moves.costs[0]
+            trusted = len(trial.chosen) >= LARGE_SET / 2 and not near
+            if plan.profit > max(noise, trusted * worthwhile):
+                yield plan.chosen
+            if trusted:
+                return
+        moves = self._batched(trial, moves)
+        pairs = min(len(moves.drops), len(moves.returns))
+        batch = int(np.count_nonzero(moves.gains[:pairs] - moves.costs[:pairs] > noise))
+        while batch:
+            yield moves.apply(batch, batch)
+            batch = batch // 3 if batch > 2 else batch - 1
+        # Units interact, so a swap that looks slightly worse may be better.
+        side = width - 1
+        table = moves.gains[:side, None] - moves.costs[None, :side]
+        for pair in np.argsort(-table, axis=None, kind="stable")[: 2 * side]:
+            drop, back = divmod(int(pair), table.shape[1])
+            yield np.append(np.delete(moves.returns, back), moves.drops[drop])
+
     def swap(self, trial: Trial, style: Style, worthwhile: float) -> Trial | None:
         """A set of the same size with a smaller margin, if the ranking leads to one.
 
         Where rows interact, a large set is left alone unless the plan's profit is `worthwhile`.
         """
-        margin, noise = self.margin(trial), self.target.tolerance(trial.solution)
-        moves = self.moves(trial, 16 + len(trial.chosen) // 4)
-        plan = None
-        if self.refits.units.grouping is None:
-            key = trial.chosen.tobytes()
-            plan = self._plans.recall(key, lambda: exchange(self.target, trial, moves))
-        if plan:
-            # The plan leaves out the variance, which can decide a near miss or a small set.
-            trusted = len(trial.chosen) >= LARGE_SET and margin > _NEAR * moves.costs[0]
-            if plan.profit > max(noise, trusted * worthwhile):
-                swapped = self.refits.attempt(plan.chosen)
-                if swapped and self.margin(swapped) < margin - noise:
-                    return swapped
-            if trusted:
-                return None
-        moves = self._batched(trial, moves)
-        pairs = min(len(moves.drops), len(moves.returns))
-        profits = moves.gains[:pairs] - moves.costs[:pairs]
-        batch = int(np.count_nonzero(profits > noise))
-
-        def proposals(batch: int) -> Iterator[Ints]:
-            while batch:
-                yield moves.apply(batch, batch)
-                batch = batch // 3 if batch > 2 else batch - 1
-            # Units interact, so a swap that looks slightly worse may be better.
-            side = style.width - 1
-            table = moves.gains[:side, None] - moves.costs[None, :side]
-            for pair in np.argsort(-table, axis=None, kind="stable")[: 2 * side]:
-                drop, back = divmod(int(pair), table.shape[1])
-                yield np.append(np.delete(moves.returns, back), moves.drops[drop])
-
-        for chosen in proposals(batch):
+        to_beat = self.margin(trial) - self.target.tolerance(trial.solution)
+        for chosen in self._swaps(trial, style.width, worthwhile):
             swapped = self.refits.attempt(chosen)
-            if swapped and self.margin(swapped) < margin - noise:
+            if swapped and self.margin(swapped) < to_beat:
                 return swapped
         return None
 
@@ -210,11 +200,9 @@ class Climber:
                 return trial
             trial, last_turnover = settled, turnover
 
-    def descend(
-        self, trial: Trial, style: Style, floor: int, steps: int, banned: Ints = NO_ROWS
-    ) -> Trial:
+    def descend(self, trial: Trial, style: Style, floor: int, banned: Ints = NO_ROWS) -> Trial:
         """Work towards a set one smaller than the best so far, until no move helps."""
-        for _ in range(steps):
+        for _ in range(_MOST_STEPS):
             goal, size = self.refits.goal(self.target), len(trial.chosen)
             if goal < floor:
                 break

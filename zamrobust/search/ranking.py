@@ -13,9 +13,12 @@ from zamrobust.question.targets import Target
 from zamrobust.search.refits import Refits, Trial
 
 _SPARE_CANDIDATES = 48
+"""Scores leave out leverage, so more units are ranked exactly than were asked for."""
 _LONG_SORT = 2_000
+"""For fewer values, the check for ties costs more than the faster sort saves."""
 _MANY_TWINS = 0.25
-"""Among the best drops, as in matched pairs. Refits soon correct for a smaller share."""
+"""Twins are the last two rows of a level: dropping either takes the effect of both. Past this share
+of the best drops, as in matched pairs, one of each is ranked. Refits soon correct for fewer."""
 
 
 class Moves(NamedTuple):
@@ -36,7 +39,7 @@ class Moves(NamedTuple):
         return self._replace(drops=self.drops[allowed], gains=self.gains[allowed])
 
 
-def _ascending(values: Floats) -> Ints:
+def ascending(values: Floats) -> Ints:
     """The stable order. Without ties, a sort that is several times faster gives the same."""
     if len(values) > _LONG_SORT:
         order = np.argsort(values)
@@ -78,41 +81,5 @@ def rank_moves(
     if paired:
         # What these would cost shows only once their twin is back, so they wait.
         costs[solution.twins(chosen)] = max(gains.max(initial=0), costs.max(initial=0))
-    best, cheapest = _ascending(-gains), _ascending(costs)
+    best, cheapest = ascending(-gains), ascending(costs)
     return Moves(drops[best], gains[best], chosen[cheapest], costs[cheapest])
-
-
-def _sums_before(values: Floats, codes: Ints) -> Floats:
-    """For each value, the sum of the earlier ones that have its code."""
-    # Narrow codes are sorted in linear time.
-    order = np.argsort(codes.astype(np.min_scalar_type(codes.max(initial=0))), kind="stable")
-    totals, sums = np.bincount(codes, values), np.empty_like(values)
-    sums[order] = np.cumsum(values[order])
-    return sums - values - (np.cumsum(totals) - totals)[codes]
-
-
-def across_clusters(target: Target, trial: Trial, moves: Moves) -> Moves:
-    """The moves ranked for a large batch, if the target needs a small clustered standard error.
-
-    The variance is quadratic in each cluster's sum of scores. Ranked singly, the moves crowd into
-    a few clusters and overshoot, so each is charged for those before it in its cluster.
-    """
-    solution = trial.solution
-    price = 2 * target.score_mix(solution).variance * solution.curvature
-    clusters = solution.clusters
-    if price <= 0 or clusters is None:
-        return moves
-    shares = clusters.sums(solution.per_row().shares)
-
-    def charged(rows: Ints, losses: Floats) -> tuple[Ints, Floats]:
-        scores, codes = solution.per_row().estimate_scores[rows], clusters.codes[rows]
-        losses = losses + price * np.maximum(scores * _sums_before(scores, codes), 0)
-        order = _ascending(losses)
-        # The refit's residuals take back whatever all clusters lose in proportion.
-        scores, own = scores[order], shares[codes[order]]
-        total, along = np.cumsum(scores) - scores, np.cumsum(own * scores) - own * scores
-        relief = scores * (along + total * (own - shares @ shares))
-        return rows[order], losses[order] - price * relief
-
-    drops, losses = charged(moves.drops, -moves.gains)
-    return Moves(drops, -losses, *charged(moves.returns, moves.costs))
