@@ -50,11 +50,15 @@ class AuditResult:
     """For `from_function`, the refits that were spent, and those that failed."""
     findings: dict[str, Finding]
     beyond_limit: dict[str, Dropped]
-    """For targets with no set within the `limit`: any larger set that a refit has beyond."""
+    """For targets with no set within the `limit`: any larger set that a refit has confirmed."""
     settings: Settings
     sample: Sample
     observed: Bools | None
     """Which rows of the sample have weight; None if all have."""
+
+    def __dir__(self) -> list[str]:
+        # The reports read these. They are no part of the public interface.
+        return sorted(set(super().__dir__()) - {"settings", "sample", "observed"})
 
     def __getitem__(self, target: str) -> Finding:
         if target not in self.findings:
@@ -80,7 +84,10 @@ class AuditResult:
 
 
 class _Proofs:
-    """Caches each proof until the search finds a smaller set, and refits the sets it suggests."""
+    """Runs the proofs for one audit, again only when the search has found a smaller set.
+
+    Any set that a proof suggests is refitted.
+    """
 
     def __init__(self, prover: Prover, refits: Refits) -> None:
         self._prover, self._refits = prover, refits
@@ -167,7 +174,7 @@ def _approximate(
 
 
 class _SmallestSets:
-    """Describes each set once, so that its fit need be neither kept nor solved again."""
+    """Reads the numbers off each target's best refit once, so that the refit can be released."""
 
     def __init__(self, question: Question, refits: Refits) -> None:
         self._question, self._refits = question, refits
@@ -215,7 +222,7 @@ def run_audit(question: Question) -> AuditResult:
         )
         proofs, sets = _Proofs(prover, refits), _SmallestSets(question, refits)
         if ledger:
-            # The first ranking serves every target, so it comes out of no target's share.
+            # Rank the units now: all targets use the ranking, so none should pay for its calls.
             estimand.full.per_row().estimate_scores  # noqa: B018
         for target in ledger.in_turn(targets) if ledger else targets:
             refits.pursued = target
@@ -227,7 +234,7 @@ def run_audit(question: Question) -> AuditResult:
                 search.restart()
                 sets.describe(target, approximations[target])
         if ledger:
-            # What the searches have left goes to the proofs.
+            # Prove afresh, with the calls that the searches have not used.
             proofs = _Proofs(prover, refits)
         elif searching:
             probe_identification(refits, max(map(refits.goal, targets)))

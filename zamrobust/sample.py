@@ -47,13 +47,15 @@ def suggestion(name: object, known: Iterable[object]) -> str:
 def _recodes(column: pd.Series, values: Any) -> bool:
     """Whether the values are a function of the column, such as `1 - treat` or `y.clip(0)`."""
     distinct = pd.Series(values).groupby(column.to_numpy(), dropna=False).nunique()
-    # Where nothing repeats, any order would pass for a function.
+    # If no value repeats, even a shuffle is a function of the column.
     telling = 2 * len(distinct) <= len(values) or np.mean(column.to_numpy() == values) > 0.5
     return bool(telling and distinct.max() == 1)
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
+    """The rows that were fitted. It lines the user's columns, Series and arrays up with them."""
+
     labels: pd.Index
     """The user's label of each row that was fitted."""
     source: pd.DataFrame | None = None
@@ -98,8 +100,8 @@ class Sample:
     def require_aligned(self, fitted: Iterable[tuple[Any, Any]]) -> "Sample":
         """Refuse a frame that holds the `fitted` columns' values, but in other rows.
 
-        Labels cannot show this once a frame is sorted and its index reset. Columns that were
-        transformed under their old names say nothing either way.
+        That happens when a frame is sorted after the fit and its index reset, so that its labels
+        still match. A column that was recoded since the fit is no evidence, and is passed over.
         """
         moved = []
         for name, values in fitted:
@@ -109,7 +111,7 @@ class Sample:
                 continue
             column = pd.Series(self.source[name].to_numpy(float, na_value=np.nan))
             if np.array_equal(self._fitted(column), values):
-                # Dummies and sort keys can stay in place while their rows move.
+                # Only a column of mostly distinct values shows that no row has moved.
                 if 2 * len(pd.unique(values[:100])) > len(values[:100]):
                     return self
             elif np.isin(values, column).all() and not _recodes(self._fitted(column), values):

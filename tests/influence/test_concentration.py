@@ -28,7 +28,7 @@ def panel(states=10, years=4, seed=1):
 
 
 def concentration(fit, param="x", **options):
-    return concentrations(fit.audit(param, method="amip", **options).question)
+    return concentrations(fit.audit(param, method="amip", **options)._subject.question)
 
 
 def shares_by_hand(df, estimate, column=None):
@@ -170,9 +170,9 @@ def test_effects_too_many_to_write_out_fall_back_on_scores(monkeypatch):
 
 def test_only_a_flagged_result_is_refitted(monkeypatch):
     df, refits, solve = panel(50, 20), [], LinearEstimand.solve
-    clean = zr.ols("y ~ x + c", df, cluster="state").audit("x", method="amip").question
+    clean = zr.ols("y ~ x + c", df, cluster="state").audit("x", method="amip")._subject.question
     df.loc["r9", ["x", "y"]] = 40.0, -40.0
-    spoilt = zr.ols("y ~ x + c", df).audit("x", method="amip").question
+    spoilt = zr.ols("y ~ x + c", df).audit("x", method="amip")._subject.question
     monkeypatch.setattr(LinearEstimand, "solve", lambda *it: refits.append(it) or solve(*it))
     assert not any(it.flagged or it.without_largest for it in concentrations(clean).values())
     assert not refits
@@ -244,7 +244,9 @@ def test_a_function_is_never_called():
         calls.append(len(d))
         return smf.ols("y ~ x + c", d).fit()
 
-    question = zr.from_function(analysis, df).audit("x", unit="state", method="amip").question
+    question = (
+        zr.from_function(analysis, df).audit("x", unit="state", method="amip")._subject.question
+    )
     made = len(calls)
     found = concentrations(question)
     assert (list(found), len(calls)) == (["state"], made)

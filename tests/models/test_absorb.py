@@ -66,7 +66,7 @@ def test_a_drop_that_leaves_two_regressors_collinear_with_the_effects(monkeypatc
     df["c"] = df.x + np.sin(a) + np.cos(b) + 5 * (df.index < 20)
     audit = zr.wrap(zr.ols("y ~ x + c", df, absorb=["a", "b"])).audit("x", method="amip")
     with pytest.raises(zr.errors.NotEstimableError):
-        audit.question.estimand.solve(np.arange(20))
+        audit._subject.question.estimand.solve(np.arange(20))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -100,7 +100,7 @@ def test_an_updated_refit_is_a_fresh_fit(shape, direct, instrumented, monkeypatc
 
     def question(data):
         fitted = fit(formula, data, absorb=list(codes), weights="w", cluster="g")
-        return fitted.audit("x", method="amip").question
+        return fitted.audit("x", method="amip")._subject.question
 
     asked, again = question(df), question(df[(rng.random(ROWS) > 0.1) & (df.f0 != 7)])
     kept, whole = asked.sample.labels.isin(again.sample.labels), asked.estimand

@@ -104,7 +104,7 @@ def test_no_bound_passes_brute_force(seed, arms, grouped):
     units, design = g if grouped else np.arange(12), np.column_stack([x, np.ones(len(g))])
     fit = zr.ols("y ~ x", pd.DataFrame({"x": x, "y": y, "g": g}), cluster="g", cov_type="CRV3")
     audit = fit.audit("x", unit="g" if grouped else None, max_share=0.3)
-    question = audit.question
+    question = audit._subject.question
     targets = {name: named_target(name, question.estimand.full, 0.95, 0.0) for name in audit}
     prover = Prover(question.estimand, question.units, list(targets.values()), 2, certify=True)
 

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import zamrobust as zr
 from zamrobust.question.selection import select
-from zamrobust.report.code import condition
+from zamrobust.report.drop_conditions import condition
 from zamrobust.sample import Sample
 
 AWKWARD = ['"); quit(status=3) #', "007", "7", "a\\", "$macro `x'", "São 🙂", "two\nlines", "a|b"]

@@ -61,6 +61,16 @@ def test_singles_are_those_of_statsmodels_own_refits(n, unit):
     assert audit.singles("both").empty
 
 
+def test_a_few_other_single_rows_are_named_once():
+    data = simulate(60, 2.05)
+    results = smf.ols("y ~ x", data).fit()
+    without = pd.Series({at: smf.ols("y ~ x", data.drop(at)).fit().params.x for at in data.index})
+    lowest = without.nsmallest(3)
+    audit = zr.audit(results, "x", targets="sign", null=lowest.iloc[1:].mean())
+    (other,) = set(lowest.index[:2]) - set(audit["sign"].rows)
+    assert f"does it. So does row {other} by itself." in flat(audit)
+
+
 def test_a_list_that_would_take_long_is_left_to_be_asked_for():
     data = simulate(400, 0.0).assign(y=lambda frame: (frame.y > 0) * 1)
     results = smf.logit("y ~ x", data).fit(disp=0)

@@ -41,7 +41,7 @@ def with_sign(audit, **fields):
     findings = {"sign": replace(audit["sign"], **fields)}
     settings = replace(audit.settings, targets=("sign",))
     result = replace(audit.result, findings=findings, settings=settings)
-    return zr.Audit(result, replace(audit.question, settings=settings))
+    return zr.Audit(replace(audit._subject, result=result))
 
 
 def flat(text):

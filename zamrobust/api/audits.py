@@ -1,67 +1,43 @@
 """The audit that users hold: a result that can show itself."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from zamrobust.api.exportable import Exportable
-from zamrobust.arrays import NO_ROWS
-from zamrobust.auditing import AuditResult
-from zamrobust.bounds.singles import single_units
+from zamrobust.api.output_formats import Exportable, ShowsFields
 from zamrobust.errors import DegenerateFitError, InputError, UnsupportedModelError
-from zamrobust.hosts.fit_description import FitDescription
-from zamrobust.hosts.provenance import Provenance
-from zamrobust.influence.concentration import Concentration, concentrations
+from zamrobust.influence.concentration import concentrations
 from zamrobust.influence.points import Points
 from zamrobust.influence.scores import Influence
 from zamrobust.models.ledger import completing
 from zamrobust.question.findings import Finding
-from zamrobust.question.question import Question
-from zamrobust.question.selection import select
 from zamrobust.report import wording
-from zamrobust.report.code import condition
-from zamrobust.report.dropped import compare_dropped
-from zamrobust.report.export import concentration_frame
+from zamrobust.report.audit_tables import table_of_one
+from zamrobust.report.drop_conditions import drop_condition
+from zamrobust.report.dropped_rows import compare_dropped
+from zamrobust.report.frames_and_json import concentration_frame
+from zamrobust.report.markup.plain_table import Table
+from zamrobust.report.subject import Subject
+from zamrobust.report.table_cells import Choice
 from zamrobust.search.path import trace_path
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# Reports refit to list single units if that takes no more than so many refits, or so much work.
-_FEW_REFITS, _SINGLES_WORK, _SINGLE_OVERHEAD = 60, 1e8, 300_000
 
-
-class Audit(Exportable):
+class Audit(Exportable, ShowsFields):
     """The audit of one quantity. Index it by target. It has every field of its `result`."""
 
-    _single = True
+    _holder = "result"
 
-    def __init__(
-        self,
-        result: AuditResult,
-        question: Question,
-        provenance: Provenance | None = None,
-        expression: str | None = None,
-    ) -> None:
-        self.result, self.question = result, question
-        self._provenance, self._expression = provenance, expression or result.param
-
-    @property
-    def origin(self) -> dict[str, Any]:
-        """What was audited: the `expression`, `formula`, `covariance` and `sample_hash`."""
-        fit = self._provenance.fields() if self._provenance else {}
-        return {"expression": self._expression, **fit}
+    def __init__(self, subject: Subject) -> None:
+        self._subject, self._subjects = subject, {subject.result.param: subject}
+        self.result = subject.result
+        """What the audit found, as plain data."""
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name == "result":
-            raise AttributeError(name)
-        return getattr(self.result, name)
-
-    def __dir__(self) -> list[str]:
-        return sorted({*super().__dir__(), *dir(self.result)})
+        return self._subject.question if name == "question" else super().__getattr__(name)
 
     def __getitem__(self, target: str) -> Finding:
         return self.result[target]
@@ -69,28 +45,15 @@ class Audit(Exportable):
     def __iter__(self) -> Iterator[str]:
         return iter(self.result)
 
-    def _labelled(self) -> Mapping[str, "Audit"]:
-        return {self.result.param: self}
+    def _table(self, columns: Choice, *, paper: bool) -> Table:
+        return table_of_one(self._subject, columns, paper=paper)
 
     @property
     def influence(self) -> Influence:
         """The scores behind the approximation."""
-        asked, result = self.question, self.result
+        asked, result = self._subject.question, self.result
         full, labels, weightless = asked.estimand.full, asked.sample.labels, asked.units.weightless
         return Influence(asked.label, full, labels, result.level, result.null, weightless)
-
-    @property
-    def fit_description(self) -> FitDescription:
-        """The fit's errors, weights and effects, as the tables' notes give them."""
-        return self._provenance.fit_description if self._provenance else FitDescription()
-
-    @cached_property
-    def concentrations(self) -> dict[str, Concentration]:
-        """`concentration()` as the reports use it; empty where the fit has none."""
-        try:
-            return concentrations(self.question)
-        except UnsupportedModelError:
-            return {}
 
     def concentration(self) -> pd.DataFrame:
         """Who carries the estimate. It describes the fit, and tests nothing.
@@ -102,25 +65,10 @@ class Audit(Exportable):
             of units that in effect make up that variance, and `by_design` the number that in
             effect identify the estimate. `flagged` is true if either is below 4.
         """
-        if not self.concentrations:
+        if not self._subject.concentrations:
             # This raises the reason.
-            concentrations(self.question)
-        return concentration_frame(self)
-
-    def _singles(self, target: str, most_refits: float = math.inf) -> tuple[pd.Index, int]:
-        question, finding = self.question, self[target]
-        if finding.lower_bound > 1:
-            return question.labels(NO_ROWS), 0
-        (goal,) = (one for one in question.targets if one.name == target)
-        ids, unsettled = single_units(question.estimand, question.units, goal, most_refits)
-        return question.labels(ids), unsettled
-
-    @cached_property
-    def known_singles(self) -> dict[str, pd.Index | None]:
-        """`singles()` for each target that one unit meets; None where that would take long."""
-        most = max(_FEW_REFITS, _SINGLES_WORK / (self.question.estimand.cost + _SINGLE_OVERHEAD))
-        found = {name: self._singles(name, most) for name in self if self[name].n_drop == 1}
-        return {name: None if doubt else labels for name, (labels, doubt) in found.items()}
+            concentrations(self._subject.question)
+        return concentration_frame(self._subject)
 
     def singles(self, target: str | None = None) -> pd.Index:
         """The labels of all the rows or groups that each meet a target when dropped alone.
@@ -128,8 +76,8 @@ class Audit(Exportable):
         Each is confirmed by a refit. In linear models a closed form rules out the rest; other
         models are refitted without every unit.
         """
-        self.question.estimand.full.per_row()
-        labels, failed = self._singles(self._target(target))
+        self._subject.question.estimand.full.per_row()
+        labels, failed = self._subject.singles(self._target(target))
         if failed:
             raise DegenerateFitError(f"{failed:,} of the refits failed, so no list is complete.")
         return labels
@@ -150,9 +98,9 @@ class Audit(Exportable):
             the linear approximation's `predicted` estimate, and the dropped `positions`.
         """
         found = [finding.positions for finding in self.result.findings.values() if finding.n_drop]
-        known = [*map(self.question.units.holding, found)]
-        with completing("The path", self.question.estimand.ledger):
-            return trace_path(self.question, known, max_drop, sizes)
+        known = [*map(self._subject.question.units.holding, found)]
+        with completing("The path", self._subject.question.estimand.ledger):
+            return trace_path(self._subject.question, known, max_drop, sizes)
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each target."""
@@ -196,16 +144,13 @@ class Audit(Exportable):
         if finding.n_drop is None:
             raise InputError(f"There is no set to drop: {wording.bracket(result, finding)}.")
         # A Dask frame's rows are not at hand, and this says so.
-        self.question.estimand.full.per_row()
-        if id is None:
-            id = result.unit or list(result.sample.labels.names)
-        return condition(select([(result.sample, finding.positions)], id), language, frame)
+        self._subject.question.estimand.full.per_row()
+        return drop_condition([(result, finding)], language, id, frame)
 
     def _points(self, target: str | None) -> tuple[Points, str]:
         target = self._target(target)
-        return Points.of(
-            self.question, wording.confirmed(self.result, self[target]).positions
-        ), target
+        positions = wording.confirmed(self.result, self[target]).positions
+        return Points.of(self._subject.question, positions), target
 
     def plot(self, ax: "Axes | None" = None, *, max_drop: int | None = None) -> "Axes":
         """The estimate and its interval against the number dropped, and each target's bracket.
@@ -214,13 +159,13 @@ class Audit(Exportable):
             ax: Axes to draw on. By default, those of a new figure.
             max_drop: Where the horizontal axis ends. By default, just past the sets found.
         """
-        from zamrobust.report.plots.path import plot_path
+        from zamrobust.report.plots.path_plot import plot_path
 
         return plot_path(self.result, self.path, ax, max_drop)
 
     def plot_leverage(self, target: str | None = None, ax: "Axes | None" = None) -> "Axes":
         """Residual against signed leverage, with a target's rows or groups marked."""
-        from zamrobust.report.plots.rows import plot_leverage
+        from zamrobust.report.plots.unit_plots import plot_leverage
 
         if self.result.effort:
             raise UnsupportedModelError(
@@ -230,6 +175,11 @@ class Audit(Exportable):
 
     def plot_scores(self, ax: "Axes | None" = None, *, target: str | None = None) -> "Axes":
         """The distribution of the estimate's scores ψ, with a target's dropped rows marked."""
-        from zamrobust.report.plots.rows import plot_scores
+        from zamrobust.report.plots.unit_plots import plot_scores
 
         return plot_scores(self.result, *self._points(target), ax)
+
+
+def subject_of(audit: Audit) -> Subject:
+    """What lies behind an audit, for the rest of the library."""
+    return audit._subject  # noqa: SLF001

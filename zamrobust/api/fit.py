@@ -12,7 +12,7 @@ from pandas.api.types import is_list_like
 from zamrobust._util.options import require_numbers
 from zamrobust.api.audits import Audit
 from zamrobust.api.common import CommonSet
-from zamrobust.api.groups import GroupTable
+from zamrobust.api.groups import GroupTable, table_of_groups
 from zamrobust.api.table import AuditTable
 from zamrobust.arrays import Bools
 from zamrobust.auditing import run_audit
@@ -27,6 +27,7 @@ from zamrobust.question.quantity import Contrast, Quantity
 from zamrobust.question.question import Settings
 from zamrobust.question.targets import TARGETS
 from zamrobust.question.units import Units
+from zamrobust.report.subject import Subject
 
 Several = list[Any] | tuple[Any, ...] | np.ndarray
 
@@ -58,7 +59,7 @@ class Fit:
         host.verify()
         self.host = host
         """The adapter that holds the snapshot, for code that extends zamrobust."""
-        self.provenance = Provenance(host, formula)
+        self._provenance = Provenance(host, formula)
 
     @property
     def results(self) -> Any:
@@ -69,7 +70,7 @@ class Fit:
         return self.host.readable_results()
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name in ("host", "provenance"):
+        if name.startswith("_") or name == "host":
             raise AttributeError(name)
         return getattr(self._readable(), name)
 
@@ -140,7 +141,7 @@ class Fit:
         def run(one: Any, called: str | None, taken: Container[str] = ()) -> Audit:
             question = self._quantity(one).question(host.dropping(units.grouping), units, settings)
             named = replace(question, label=called or _distinct(question.label, taken))
-            return Audit(run_audit(named), named, self.provenance, question.label)
+            return Audit(Subject(run_audit(named), named, self._provenance, question.label))
 
         if param is None:
             param = host.default_param() or self._everything()
@@ -183,10 +184,10 @@ class Fit:
         host = self.host
         units = Units.of(host, unit)
         if unit is None:
-            clusters = host.units_to_drop(self.provenance.named_clusters())
+            clusters = host.units_to_drop(self._provenance.named_clusters())
             units = Units(len(host.sample), clusters, units.weightless)
         settings = Settings(level=level, null=null)
-        return GroupTable.of(self._quantity(param).question(host, units, settings))
+        return table_of_groups(self._quantity(param).question(host, units, settings))
 
     def drop(self, rows: Any) -> "Fit":
         """The fitting library's own refit without some rows, wrapped.
@@ -198,7 +199,7 @@ class Fit:
         keep = self._keep(rows)
         if not keep.any():
             raise InputError("That would drop every row.")
-        return Fit(self.host.refit(keep), self.provenance.formula)
+        return Fit(self.host.refit(keep), self._provenance.formula)
 
     def _keep(self, rows: Any) -> Bools:
         labels = self.host.sample.labels

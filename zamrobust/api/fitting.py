@@ -6,9 +6,9 @@ from typing import Any
 import patsy
 
 from zamrobust._util.extras import require
-from zamrobust.api.event_study import EventStudyFit
+from zamrobust.api.event_study_fit import EventStudyFit
 from zamrobust.api.fit import Fit
-from zamrobust.api.margins import MarginsFit
+from zamrobust.api.margins_fit import MarginsFit
 from zamrobust.errors import InputError, UnsupportedModelError
 from zamrobust.formula.offsets import with_offset_subtracted
 from zamrobust.formula.parsed import Formula

@@ -39,7 +39,7 @@ class PartitionedFit(Fit):
         positions = np.unique(self._positions(rows))
         if len(positions) == self.host.table.nobs:
             raise InputError("That would drop every row.")
-        return PartitionedFit(self.host.without(positions), self.provenance.formula)
+        return PartitionedFit(self.host.without(positions), self._provenance.formula)
 
     def lookup(self, rows: Any) -> pd.DataFrame:
         """The rows of a result such as `audit["sign"]`, with all their columns, in pandas."""

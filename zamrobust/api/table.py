@@ -3,10 +3,15 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from zamrobust.api.audits import Audit
-from zamrobust.api.common import CommonSet, find_common_set
-from zamrobust.api.exportable import Exportable
+from zamrobust.api.audits import Audit, subject_of
+from zamrobust.api.common import CommonSet
+from zamrobust.api.common_set_search import find_common_set
+from zamrobust.api.output_formats import Exportable
+from zamrobust.errors import InputError
 from zamrobust.models.ledger import completing
+from zamrobust.report.audit_tables import table_of_many
+from zamrobust.report.markup.plain_table import Table
+from zamrobust.report.table_cells import Choice
 from zamrobust.sample import suggestion
 
 if TYPE_CHECKING:
@@ -18,6 +23,13 @@ class AuditTable(Exportable, Mapping[str, Audit]):
 
     def __init__(self, audits: Mapping[str, Audit]) -> None:
         self._audits = dict(audits)
+        for label, audit in self._audits.items():
+            if not isinstance(audit, Audit):
+                raise InputError(
+                    f"{label!r} is a {type(audit).__name__}, not an audit. For fits, use "
+                    "zr.audit_many."
+                )
+        self._subjects = {label: subject_of(audit) for label, audit in self._audits.items()}
 
     def __getitem__(self, label: str) -> Audit:
         if label not in self._audits:
@@ -30,8 +42,8 @@ class AuditTable(Exportable, Mapping[str, Audit]):
     def __len__(self) -> int:
         return len(self._audits)
 
-    def _labelled(self) -> Mapping[str, Audit]:
-        return self._audits
+    def _table(self, columns: Choice, *, paper: bool) -> Table:
+        return table_of_many(self._subjects, columns, paper=paper)
 
     def common_set(self, target: str = "significance") -> CommonSet:
         """Find few rows, or groups, that meet this target in every audit at once.
@@ -45,9 +57,9 @@ class AuditTable(Exportable, Mapping[str, Audit]):
             The set, with `n_drop`, `rows`, `groups`, each audit's refit in `refits`, and the
             largest of the audits' lower bounds.
         """
-        ledgers = (audit.question.estimand.ledger for audit in self._audits.values())
+        ledgers = (it.question.estimand.ledger for it in self._subjects.values())
         with completing("The common set", *ledgers):
-            return CommonSet(find_common_set(self._audits, target), self._audits)
+            return CommonSet(find_common_set(self._subjects, target), self._subjects)
 
     def plot(self, ax: "Axes | None" = None, *, standardize: bool | None = None) -> "Axes":
         """A forest plot: each audit's interval, and those of its refits.
@@ -57,6 +69,6 @@ class AuditTable(Exportable, Mapping[str, Audit]):
             standardize: Measure each audit from its null, in its full-sample standard errors.
                 By default this is done if the nulls differ, or the errors more than tenfold.
         """
-        from zamrobust.report.plots.forest import plot_forest
+        from zamrobust.report.plots.forest_plot import plot_forest
 
         return plot_forest(self._results(), ax, standardize)

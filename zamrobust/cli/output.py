@@ -45,7 +45,7 @@ class Output:
 
 def name_rows(audit: Any, label: str, findings: Any = None, most: int = 8) -> str:
     """The first labels of each set that is too large for the table's notes to name."""
-    from zamrobust.report.names import SMALL, of_labels
+    from zamrobust.report.unit_names import SMALL, of_labels
 
     lines = []
     for target, finding in (findings or audit.findings).items():

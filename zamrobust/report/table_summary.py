@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from zamrobust.auditing import AuditResult
 from zamrobust.question.findings import Dropped, Finding
-from zamrobust.report import marks, names, who_carries, wording
-from zamrobust.report.prose import Prose
+from zamrobust.report import who_carries, wording
+from zamrobust.report.markup.prose import Prose, prose_of
 from zamrobust.report.subject import Subjects
 
 
@@ -65,7 +65,7 @@ def _target(goal: str, cases: list[_Case], total: int) -> Iterator[str]:
     if found:
         yield from _found(goal, found)
     if unfound := [case.label for case in cases if not case.best.n_drop]:
-        yield f"No set was found{f' to {goal}' * (not found)} in {names.some_of(unfound, total)}."
+        yield f"No set was found{f' to {goal}' * (not found)} in {wording.some_of(unfound, total)}."
 
 
 def _caveats(cases: list[_Case], total: int) -> Iterator[str]:
@@ -83,11 +83,11 @@ def _caveats(cases: list[_Case], total: int) -> Iterator[str]:
         f"The first-stage F is below {wording.WEAK_FIRST_STAGE} in some fits of {{}}.": (
             lambda case: wording.is_weak(case.audit) or wording.is_weak(case.best)
         ),
-        f"In some refits of {{}} {marks.POLE}.": lambda case: marks.at_pole(case.best),
+        f"In some refits of {{}} {wording.POLE}.": lambda case: wording.at_pole(case.best),
     }
     for sentence, applies in troubles.items():
         if labels := list(dict.fromkeys(case.label for case in cases if applies(case))):
-            yield sentence.format(names.some_of(labels, total))
+            yield sentence.format(wording.some_of(labels, total))
 
 
 def summarize_table(subjects: Subjects) -> Prose:
@@ -109,7 +109,7 @@ def summarize_table(subjects: Subjects) -> Prose:
         *(text for goal, some in by_goal.items() for text in _target(goal, some, total)),
         "A refit confirms every set." * any(case.best.n_drop for case in cases),
         *_caveats(cases, total),
-        f"In {names.some_of(zeros, total)}, {wording.ZERO_WEIGHTS}." * bool(zeros),
+        f"In {wording.some_of(zeros, total)}, {wording.ZERO_WEIGHTS}." * bool(zeros),
         *who_carries.of_many(subjects),
     ]
-    return Prose.of(sentences if total else [])
+    return prose_of(sentences if total else [])

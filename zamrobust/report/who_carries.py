@@ -6,7 +6,7 @@ import pandas as pd
 
 from zamrobust.auditing import AuditResult
 from zamrobust.influence.concentration import FEW_UNITS, Concentration
-from zamrobust.report import names, wording
+from zamrobust.report import unit_names, wording
 from zamrobust.report.subject import Subject, Subjects
 
 _UNRELIABLE = "so clustered errors are unreliable"
@@ -35,7 +35,7 @@ def _share(one: Concentration, share: float) -> str:
 def _named(audit: AuditResult, one: Concentration, label: object) -> str:
     column = {"rows": audit.sample.labels.name, "clusters": None}.get(one.name, one.name)
     labels = pd.Index([label], name=column, tupleize_cols=False)
-    return names.of_units(audit.sample, labels, noun(one))
+    return unit_names.of_units(audit.sample, labels, noun(one))
 
 
 def _carried(audit: AuditResult, one: Concentration, is_first: bool) -> Iterator[str]:
@@ -46,7 +46,7 @@ def _carried(audit: AuditResult, one: Concentration, is_first: bool) -> Iterator
         return
     lead = f"Few {noun(one)}s carry the estimate" if is_first else f"By {one.name} too"
     others = [f"{_named(audit, one, at)} ({percent(share)})" for at, share in one.leaders[1:]]
-    rest = f", ahead of {names.listed(others)}" * bool(others)
+    rest = f", ahead of {wording.listed(others)}" * bool(others)
     yield f"{lead}: {largest} holds {_share(one, one.largest_share)} of its variance{rest}."
     if one.without_largest is not None:
         value = wording.value(audit, one.without_largest)
@@ -84,11 +84,11 @@ def of_many(subjects: Subjects, *, name_all: bool = False) -> Iterator[str]:
     levels = {label: subject.concentrations.values() for label, subject in subjects.items()}
 
     def where(labels: list[str]) -> str:
-        return names.some_of(labels, len(subjects), name_all=name_all)
+        return wording.some_of(labels, len(subjects), name_all=name_all)
 
     flagged = {at: [one for one in ones if one.flagged] for at, ones in levels.items()}
     if nouns := sorted({f"{noun(one)}s" for ones in flagged.values() for one in ones}):
         carried = where([at for at, ones in flagged.items() if ones])
-        yield f"Few {names.listed(nouns, 'or')} carry the estimate in {carried}."
+        yield f"Few {wording.listed(nouns, 'or')} carry the estimate in {carried}."
     if few := [at for at, ones in levels.items() if any(one.few_clusters for one in ones)]:
         yield f"Few clusters identify it in {where(few)}, {_UNRELIABLE} there."

@@ -1,13 +1,17 @@
 """The numbers and phrases that tables, summaries and plots share."""
 
 import math
+from collections.abc import Sequence
 
 from zamrobust.auditing import AuditResult
-from zamrobust.question.findings import Dropped, Finding, WaldTest
+from zamrobust.question.findings import Approximation, Dropped, Finding, WaldTest
 
 WEAK_FIRST_STAGE = 10
 """Staiger and Stock's (1997) rule of thumb for the first-stage F."""
 ZERO_WEIGHTS = "the degrees of freedom count rows of weight zero"
+POLE = "the denominator has changed sign, so the estimate has passed through infinity"
+_NAMED_AUDITS = 3
+"""A summary names up to so many of a table's audits, and counts more."""
 USUAL_LEVEL = 0.95
 """A confidence level that goes without saying."""
 
@@ -120,6 +124,14 @@ def is_weak(fit: AuditResult | Dropped) -> bool:
     return fit.first_stage is not None and fit.first_stage < WEAK_FIRST_STAGE
 
 
+def at_pole(fit: AuditResult | Dropped) -> bool:
+    return isinstance(fit, Dropped) and bool(fit.through_pole)
+
+
+def missed(amip: Approximation) -> bool:
+    return amip.n_drop is not None and not amip.achieved
+
+
 def noun(audit: AuditResult) -> str:
     return "row" if audit.unit is None else "group"
 
@@ -130,6 +142,21 @@ def capitalized(text: str) -> str:
 
 def plural(count: int, word: str) -> str:
     return f"{count:,} {word}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str], conjunction: str = "and") -> str:
+    """Names that hold commas are parted by semicolons."""
+    comma = "; " if any("," in name for name in names) else ", "
+    return f" {conjunction} ".join(filter(None, [comma.join(names[:-1]), *names[-1:]]))
+
+
+def some_of(labels: Sequence[str], total: int, *, name_all: bool = False) -> str:
+    """Some of a table's audits: by their labels if they are few, and else by their number."""
+    if len(labels) == total > 1:
+        return "both results" if total == 2 else f"all {total:,} results"
+    if name_all or len(labels) <= _NAMED_AUDITS:
+        return listed(list(map(str, labels)))
+    return f"{len(labels):,} results"
 
 
 def counted(audit: AuditResult, count: int) -> str:
@@ -146,7 +173,7 @@ def searched(audit: AuditResult) -> bool:
 
 
 def has_threshold(audit: AuditResult) -> bool:
-    """Whether a statistic is held against the user's number, and no significance is at stake."""
+    """Whether a statistic is compared with the user's number, such as a first-stage F of 10."""
     return bool(audit.test and audit.test.fixed)
 
 
@@ -168,14 +195,14 @@ def side(audit: AuditResult, opposite: bool = False) -> str:
 
 
 def what(audit: AuditResult) -> str:
-    """That of which `outcome` is said."""
+    """The subject of a sentence that `outcome` ends."""
     if audit.test:
         return "the first-stage F" if audit.test.fixed else "the test"
     return "the estimate"
 
 
 def outcome(audit: AuditResult, target: str) -> str:
-    """The estimate once the target is met. It names the side, since a bound holds for one side."""
+    """Such as `significantly negative`. It names the side, since a bound holds for one side."""
     if audit.test and audit.test.fixed:
         return f"{'less' if audit.significant else 'greater'} than {audit.test.threshold:g}"
     if audit.test:

@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from zamrobust.report import names, who_carries
-from zamrobust.report.table import Table
+from zamrobust.api.audits import subject_of
+from zamrobust.report import Table, unit_names, who_carries
 from zamrobust.studies.result import StudyResult
 
 _HEADERS = ("", "Of", "Largest", "Its share", "Effective", "By design", "Flagged")
@@ -26,14 +26,14 @@ def concentration_table(result: StudyResult) -> Table:
         [
             case * (name == "rows"),
             f"{one.units:,} {who_carries.noun(one)}s",
-            *names.of_labels(audit.sample, pd.Index([one.largest])),
+            *unit_names.of_labels(audit.sample, pd.Index([one.largest])),
             who_carries.percent(one.largest_share),
             f"{one.effective:,.1f}",
             f"{one.by_design:,.0f}",
             "yes" * one.flagged,
         ]
         for case, audit in result.audits.items()
-        for name, one in audit.concentrations.items()
+        for name, one in subject_of(audit).concentrations.items()
     ]
     numeric = [at > 0 for at in range(len(_HEADERS))]
     return Table(_HEADERS, rows, numeric, "Who carries the estimate?", _NOTES)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from zamrobust import __version__
-from zamrobust.report.export import safe_csv
+from zamrobust.report import safe_csv
 from zamrobust.studies.carriers import concentration_table, frame_with_concentration
 from zamrobust.studies.result import StudyResult
 from zamrobust.studies.study import Study

@@ -11,8 +11,8 @@ from zamrobust._util.files import write_files
 from zamrobust._util.progress import progress
 from zamrobust.api.table import AuditTable
 from zamrobust.errors import InputError
-from zamrobust.report.export import safe_csv
-from zamrobust.report.grid import wrap
+from zamrobust.report import safe_csv
+from zamrobust.report.markup.prose import wrap
 from zamrobust.sample import suggestion
 from zamrobust.studies import cash_transfers, huber, microcredit, oregon
 from zamrobust.studies.carriers import concentration_table, frame_with_concentration

@@ -7,8 +7,7 @@ import pandas as pd
 
 from zamrobust.api.audits import Audit
 from zamrobust.api.table import AuditTable
-from zamrobust.report import marks
-from zamrobust.report.table import Table
+from zamrobust.report import Table, table_cells
 from zamrobust.studies.comparison import IMPROVED, MATCH_RULE, MISMATCH, reference_figures
 from zamrobust.studies.study import Study
 
@@ -36,7 +35,10 @@ def _finding(row: Any, audit: Audit, places: int) -> dict[str, str]:
     """Our figures are the approximation's where the reference's are, and else the search's."""
     finding = audit[row.target]
     searched = pd.isna(row.reference_n_drop)
-    cells, ours = marks.finding_cells(audit.result, finding), finding if searched else finding.amip
+    cells, ours = (
+        table_cells.finding_cells(audit.result, finding),
+        finding if searched else finding.amip,
+    )
     theirs = row.reference_found_n_drop if searched else row.reference_n_drop
     return cells | {
         "name": row.target,
@@ -76,8 +78,10 @@ class StudyResult:
         frame, notes = self.frame, []
         if approximated:
             amips = [audit[target].amip for audit in self.audits.values() for target in audit]
-            notes.append(f"Dropped: {marks.approximation(amips)}. Search finds: {marks.FOUND}.")
-        notes += [marks.BOUND, MATCH_RULE]
+            notes.append(
+                f"Dropped: {table_cells.approximation(amips)}. Search finds: {table_cells.FOUND}."
+            )
+        notes += [table_cells.BOUND, MATCH_RULE]
         if (frame["reference_source"] != "published").any():
             notes.append("* Not published: these figures were recomputed by the authors' recipe.")
         differing = frame[frame["differences"] != ""].itertuples()

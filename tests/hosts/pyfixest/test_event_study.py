@@ -57,7 +57,7 @@ def test_a_periods_aggregate(period, unit):
     options = {"unit": unit, "targets": ["sign", "significance"], "max_share": 0.4}
     audit = check_period(fit_on, staggered(), period, **options)
     assert audit.param == f"period {period}"
-    assert audit.question.units.grouping.name == (unit or "unit")
+    assert audit._subject.question.units.grouping.name == (unit or "unit")
 
 
 def test_minimum_wages(shared):

@@ -44,7 +44,11 @@ FITS = {
 def test_many_dummies_are_absorbed(name):
     check_audit(FITS[name], frame(), within=1e-5, targets="significance")
     assert (
-        len(zr.wrap(FITS[name](frame())).audit("x", method="amip").question.estimand.model.factors)
+        len(
+            zr.wrap(FITS[name](frame()))
+            .audit("x", method="amip")
+            ._subject.question.estimand.model.factors
+        )
         == 2
     )
 
@@ -58,7 +62,7 @@ def test_a_firm_whose_events_are_dropped_leaves_the_counts():
     df, fit_on = frame(), FITS["Logit"]
     rows, fit = df.index[(df.firm == 0) & (df.hit == 1)], zr.wrap(fit_on(df))
     theirs = numbers(fit_on(df[df.firm > 0]), "x")
-    solution = fit.audit("x", method="amip").question.estimand.solve(rows.to_numpy())
+    solution = fit.audit("x", method="amip")._subject.question.estimand.solve(rows.to_numpy())
     assert_close([solution.estimate, solution.se, *solution.conf_int(0.95)], theirs)
     assert_close(numbers(fit.drop(rows).results, "x"), theirs)
 

@@ -125,8 +125,8 @@ def test_rare_events_in_many_categories_need_no_more_than_greedy(seed, monkeypat
     monkeypatch.setattr(LikelihoodModel, "maximum", lambda *a: refits.append(1) or maximum(*a))
     audit = fit.audit("x")
     assert len(refits) < 80
-    estimand = audit.question.estimand
-    for target in audit.question.targets:
+    estimand = audit._subject.question.estimand
+    for target in audit._subject.question.targets:
         solution, rows = estimand.full, []
         while not target.met(solution):
             rows.append(solution.leading(target.score_mix(solution), 1)[0][0])

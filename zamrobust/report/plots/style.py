@@ -11,9 +11,9 @@ from matplotlib.transforms import offset_copy
 
 from zamrobust.auditing import AuditResult
 from zamrobust.question.findings import Dropped
-from zamrobust.report import names, wording
-from zamrobust.report.escape import escape_mathtext, one_line
-from zamrobust.report.grid import wrap
+from zamrobust.report import unit_names, wording
+from zamrobust.report.markup.escaping import escape_mathtext, one_line
+from zamrobust.report.markup.prose import wrap
 
 INK, ACCENT, MUTED, FAINT, BAND = "#14375a", "#a83a0a", "#6b7280", "#aab3bf", "#d5e0ec"
 MARKERS = {"sign": "D", "significance": "s", "both": "^"}
@@ -112,5 +112,5 @@ def caveat(audit: AuditResult, fit: AuditResult | Dropped) -> str:
 
 def statement(audit: AuditResult, target: str) -> str:
     name, finding = wording.target_name(audit, target), audit[target]
-    bracket = wording.bracket(audit, finding, names.of_set(audit, finding))
+    bracket = wording.bracket(audit, finding, unit_names.of_set(audit, finding))
     return f"{name.capitalize()}: {bracket}{caveat(audit, wording.confirmed(audit, finding))}"

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from zamrobust.auditing import AuditResult
 from zamrobust.question.findings import Dropped, Finding
-from zamrobust.report import marks, names, who_carries, wording
-from zamrobust.report.dropped import count_rows
-from zamrobust.report.prose import Prose
+from zamrobust.report import unit_names, who_carries, wording
+from zamrobust.report.dropped_rows import count_rows
+from zamrobust.report.markup.prose import Prose, prose_of
 from zamrobust.report.subject import Subject
 
 _COLLAPSED = 1
@@ -43,7 +43,7 @@ def _signs(audit: AuditResult, refit: Dropped) -> str:
 
 
 def _mechanism(audit: AuditResult, refit: Dropped) -> str:
-    pole = f"In that refit {marks.POLE}, and its size says little." * marks.at_pole(refit)
+    pole = f"In that refit {wording.POLE}, and its size says little." * wording.at_pole(refit)
     return f"{pole} {_signs(audit, refit)}".strip()
 
 
@@ -51,14 +51,14 @@ def _dropping(audit: AuditResult, dropped: Dropped) -> str:
     share = wording.percent(dropped.share or 0)
     if audit.unit is not None:
         share += f", with {wording.plural(count_rows(audit, dropped), 'row')}"
-    who = "; ".join(filter(None, [names.of_set(audit, dropped), share]))
+    who = "; ".join(filter(None, [unit_names.of_set(audit, dropped), share]))
     return f"Dropping {wording.counted(audit, dropped.n_drop or 0)} ({who})"
 
 
 def _minimum(subject: Subject, finding: Finding, first: bool) -> str:
     """What is known of smaller sets. The `first` such sentence says that it is a proof."""
     if finding.n_drop == 1:
-        return names.singles(subject, finding.target)
+        return unit_names.singles(subject, finding.target)
     if finding.lower_bound == 1:
         return "Nothing was proved about smaller sets." * wording.searched(subject.result)
     claim = "no fewer can do so" if finding.exact else wording.needed(finding.lower_bound)
@@ -77,9 +77,9 @@ def _targets(subject: Subject, findings: list[Finding]) -> Iterator[str]:
         outcomes = [wording.outcome(audit, one.target) for one in (finding, *others)]
         if best.n_drop is None:
             bracket = wording.bracket(audit, finding)
-            yield f"As for making {what} {names.listed(outcomes, 'or')}, {bracket}."
+            yield f"As for making {what} {wording.listed(outcomes, 'or')}, {bracket}."
             continue
-        yield f"{_dropping(audit, best)} makes {what} {names.listed(outcomes)}:"
+        yield f"{_dropping(audit, best)} makes {what} {wording.listed(outcomes)}:"
         yield f"{lead}{wording.fit(audit, best)}."
         yield (minimum := _minimum(subject, finding, not proved))
         if mechanism != (mechanism := _mechanism(audit, best)):
@@ -113,17 +113,17 @@ def _approximation(audit: AuditResult, findings: list[Finding]) -> Iterator[str]
         yield "The linear approximation finds no set, which proves nothing."
         return
     sizes = [amip.n_drop for amip in asked.values()]
-    counts = names.listed([f"{size:,}" for size in sizes])
+    counts = wording.listed([f"{size:,}" for size in sizes])
     counts += f" {wording.noun(audit)}{'s' * (sizes != [1])}"
     if len(asked) < len(findings):
-        counts += f" for the {names.listed(list(asked))} of these, and otherwise finds no set"
+        counts += f" for the {wording.listed(list(asked))} of these, and otherwise finds no set"
     elif len(sizes) > 1:
         counts += ", in that order"
     yield f"The linear approximation asks for {counts}."
     for outcome, fitted in (("misses the target", True), ("cannot be fitted", False)):
         amips = (it for it in asked.values() if (it.estimate is not None) == fitted)
-        if failed := list(dict.fromkeys(f"{it.n_drop:,}" for it in amips if marks.missed(it))):
-            yield f"The refit without its set of {names.listed(failed, 'or')} {outcome}."
+        if failed := list(dict.fromkeys(f"{it.n_drop:,}" for it in amips if wording.missed(it))):
+            yield f"The refit without its set of {wording.listed(failed, 'or')} {outcome}."
 
 
 def summarize(subject: Subject, label: str) -> Prose:
@@ -139,4 +139,4 @@ def summarize(subject: Subject, label: str) -> Prose:
         wording.effort(audit),
         *who_carries.sentences(subject),
     ]
-    return Prose.of(sentences)
+    return prose_of(sentences)

@@ -1,67 +1,66 @@
-"""The output formats of everything that holds audits."""
+"""What `Audit`, `AuditTable` and `CommonSet` share: their output formats, and their fields."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any, ClassVar
 
 import pandas as pd
 
 from zamrobust.auditing import AuditResult
-from zamrobust.question.question import Question
-from zamrobust.report.columns import Choice
-from zamrobust.report.export import audits_frame, audits_json, rows_frame, safe_csv
-from zamrobust.report.layout import lay_out
-from zamrobust.report.prose import Prose
-from zamrobust.report.subject import Subject
-from zamrobust.report.summary import summarize
-from zamrobust.report.table import Table
+from zamrobust.report.audit_summary import summarize
+from zamrobust.report.frames_and_json import audits_frame, audits_json, rows_frame
+from zamrobust.report.markup.escaping import safe_csv
+from zamrobust.report.markup.plain_table import Table
+from zamrobust.report.markup.prose import Prose
+from zamrobust.report.subject import Subjects, results_of
+from zamrobust.report.table_cells import Choice
 from zamrobust.report.table_summary import summarize_table
 
 
-class Audited(Subject, Protocol):
-    """What the formats read of an `Audit`."""
+class ShowsFields:
+    """Has the fields of the plain data that it holds, in the attribute that `_holder` names."""
 
-    question: Question
+    _holder: ClassVar[str]
 
-    @property
-    def origin(self) -> dict[str, Any]: ...
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == self._holder:
+            raise AttributeError(name)
+        return getattr(getattr(self, self._holder), name)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *dir(getattr(self, self._holder))})
 
 
 class Exportable(ABC):
     """The output formats that `Audit`, `AuditTable` and `CommonSet` share."""
 
-    _single = False
+    _subjects: Subjects
 
     @abstractmethod
-    def _labelled(self) -> Mapping[str, Audited]: ...
+    def _table(self, columns: Choice, *, paper: bool) -> Table:
+        """What every table format writes: for a `paper`, or for the analyst's screen."""
 
     def _results(self) -> dict[str, AuditResult]:
-        return {label: audit.result for label, audit in self._labelled().items()}
+        """Each audit's sets, as the plots and the CSV of rows show them."""
+        return results_of(self._subjects)
 
-    def _table(self, columns: Choice, *, paper: bool) -> Table:
-        return lay_out(self._labelled(), columns, single=self._single, paper=paper)
+    def _json_fields(self) -> dict[str, Any]:
+        """What the JSON holds beside `audits`."""
+        return {}
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each audit and target."""
-        return audits_frame(self._labelled())
+        return audits_frame(self._subjects)
 
     def to_csv(self, *, rows: bool = False) -> str:
         """`to_frame()` as CSV, with no cell that a spreadsheet would run as a formula.
 
         With `rows=True` it has a line for each row of each set found instead.
         """
-        if not rows:
-            return safe_csv(self.to_frame())
-        return safe_csv(
-            rows_frame(
-                {label: one.question for label, one in self._labelled().items()}, self._results()
-            )
-        )
+        return safe_csv(rows_frame(self._subjects, self._results()) if rows else self.to_frame())
 
     def to_json(self) -> str:
         """Strict JSON, with a `format_version` and the dropped rows' labels and positions."""
-        origins = {label: audit.origin for label, audit in self._labelled().items()}
-        return audits_json(self._labelled(), origins)
+        return audits_json(self._subjects, **self._json_fields())
 
     def to_text(self, *, columns: Choice = None) -> str:
         """The table as plain text, within 100 columns.
@@ -89,11 +88,10 @@ class Exportable(ABC):
 
     def summary(self) -> Prose:
         """A paragraph for a paper, as a string that a notebook shows as prose."""
-        audits = self._labelled()
-        if len(audits) != 1:
-            return summarize_table(audits)
-        ((label, audit),) = audits.items()
-        return summarize(audit, label)
+        if len(self._subjects) != 1:
+            return summarize_table(self._subjects)
+        ((label, subject),) = self._subjects.items()
+        return summarize(subject, label)
 
     def __repr__(self) -> str:
         return self.to_text()

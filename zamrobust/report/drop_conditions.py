@@ -3,11 +3,14 @@
 import keyword
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from pandas.api.types import infer_dtype
 
+from zamrobust.auditing import AuditResult
 from zamrobust.errors import InputError
-from zamrobust.question.selection import Clause, IdColumn, Value
+from zamrobust.question.findings import Dropped
+from zamrobust.question.selection import Clause, IdColumn, Value, select
 from zamrobust.sample import suggestion
 
 LANGUAGES = ("stata", "r", "python")
@@ -163,3 +166,14 @@ def condition(clauses: list[Clause], language: str, frame: str) -> str:
     if not (isinstance(frame, str) and frame.isidentifier()) or keyword.iskeyword(frame):
         raise InputError(f"frame must be the name of a Python variable, not {frame!r}.")
     return _negated([[_python(*test, frame) for test in one] for one in clauses], "~", "\n    ")
+
+
+def drop_condition(
+    sets: Sequence[tuple[AuditResult, Dropped]], language: str, id: Any, frame: str
+) -> str:
+    """One condition that drops each audit's set. The `id` defaults to the unit, or the index."""
+    if id is None:
+        first = sets[0][0]
+        id = first.unit or list(first.sample.labels.names)
+    clauses = select([(audit.sample, dropped.positions) for audit, dropped in sets], id)
+    return condition(clauses, language, frame)

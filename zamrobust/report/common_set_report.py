@@ -1,25 +1,19 @@
-"""One set for a whole table: its table, its sentences and its records."""
+"""The table and the sentences for one set that overturns a whole table."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from zamrobust.auditing import AuditResult
 from zamrobust.errors import InputError
-from zamrobust.question.findings import CommonFinding, Dropped, Finding
-from zamrobust.report import columns, marks, names, wording
-from zamrobust.report.notes import of_fits
-from zamrobust.report.prose import Prose
-from zamrobust.report.subject import Subjects
-from zamrobust.report.table import Table
+from zamrobust.question.findings import CommonFinding, Dropped
+from zamrobust.report import table_cells, unit_names, wording
+from zamrobust.report.markup.plain_table import Table
+from zamrobust.report.markup.prose import Prose, prose_of
+from zamrobust.report.subject import Subjects, results_of
+from zamrobust.report.table_notes import of_fits
 
 Audits = Mapping[str, AuditResult]
 _KEYS = ("n_drop", "share", "estimate", "pvalue", "first_stage", "lower_bound")
-
-
-def _as_finding(common: CommonFinding, finding: Finding, **fields: object) -> Finding:
-    """One audit's finding, with the common set's size and bound."""
-    sizes = {"n_drop": common.n_drop, "share": common.share, "lower_bound": common.lower_bound}
-    return replace(finding, **(fields | sizes))  # type: ignore[arg-type]
 
 
 def with_common_set(common: CommonFinding, audits: Audits) -> dict[str, AuditResult]:
@@ -27,7 +21,8 @@ def with_common_set(common: CommonFinding, audits: Audits) -> dict[str, AuditRes
     shown = {}
     for label, audit in audits.items():
         refit = {name: getattr(common.refits[label], name) for name in Dropped.__dataclass_fields__}
-        finding = _as_finding(common, audit[common.target], **refit)
+        sizes = {"n_drop": common.n_drop, "share": common.share, "lower_bound": common.lower_bound}
+        finding = replace(audit[common.target], **(refit | sizes))
         settings = replace(audit.settings, method="search")
         shown[label] = replace(
             audit,
@@ -43,7 +38,7 @@ def _headline(common: CommonFinding, audits: Audits) -> str:
     audit = replace(next(iter(with_common_set(common, audits).values())), n_units=common.n_units)
     finding = replace(audit[common.target], rows=common.rows, groups=common.groups)
     total = wording.counted(audit, common.n_units) + f" of {audit.unit}" * bool(audit.unit)
-    bracket = wording.bracket(audit, finding, names.of_set(audit, finding))
+    bracket = wording.bracket(audit, finding, unit_names.of_set(audit, finding))
     results = {1: "the result", 2: "both results"}.get(len(audits), f"all {len(audits):,} results")
     return f"To overturn {results} at once, among {total}: {bracket}."
 
@@ -53,31 +48,32 @@ def _bound(common: CommonFinding) -> str:
     return source * (common.lower_bound > 1)
 
 
-def common_table(common: CommonFinding, subjects: Subjects, choice: columns.Choice) -> Table:
-    audits, panels = {label: subject.result for label, subject in subjects.items()}, []
+def common_table(common: CommonFinding, subjects: Subjects, choice: table_cells.Choice) -> Table:
+    audits, panels = results_of(subjects), []
     for label, audit in audits.items():
         own, refit = audit[common.target], common.refits[label]
-        head = {"name": label, "n_drop": f"0 of {audit.n_units:,}"} | marks.fit_cells(audit, audit)
-        cells = marks.finding_cells(audit, own)
+        head = {"name": label, "n_drop": f"0 of {audit.n_units:,}"} | table_cells.fit_cells(
+            audit, audit
+        )
+        cells = table_cells.finding_cells(audit, own)
         alone = {"alone": cells["n_drop"], "lower_bound": cells["lower_bound"]}
-        panels.append([head, {"name": cells["name"], **alone} | marks.set_cells(audit, refit)])
-    keys = [key for key in _KEYS if any(row.get(key) for panel in panels for row in panel)]
+        panels.append(
+            [head, {"name": cells["name"], **alone} | table_cells.set_cells(audit, refit)]
+        )
+    keys = table_cells.filled(_KEYS, panels)
     if choice is not None:
-        keys = columns.chosen(subjects, choice)
+        keys = table_cells.chosen_columns(subjects, choice)
         if extra := [key for key in keys if key not in _KEYS]:
             raise InputError(f"A common set's table has no column {extra[0]!r}, only {_KEYS}.")
-    headers, notes = columns.headers(subjects, keys), []
+    headers, notes = table_cells.headers(subjects, keys), []
     if "n_drop" in keys:
         notes.append("Dropped: the part of the common set that is in each fit's sample.")
     if headers.pop("lower_bound", None):
         headers |= {"alone": "Alone", "lower_bound": "At least"}
-        notes += [f"Alone: the smallest set found for that result by itself. {marks.BOUND}"]
+        notes += [f"Alone: the smallest set found for that result by itself. {table_cells.BOUND}"]
     if "first_stage" in keys:
-        weak = any(
-            wording.is_weak(audits[at]) or wording.is_weak(it) for at, it in common.refits.items()
-        )
-        notes.append(f"F: the first-stage F statistic{f'; {marks.WEAK}' * weak}.")
-    notes = list(filter(None, [" ".join(filter(None, of_fits(subjects))), *notes, _bound(common)]))
+        notes.append(table_cells.first_stage_note([*audits.values(), *common.refits.values()]))
+    notes = list(filter(None, [of_fits(subjects), *notes, _bound(common)]))
     return Table.from_panels(headers, panels, _headline(common, audits), notes)
 
 
@@ -93,4 +89,4 @@ def _refits(common: CommonFinding, audits: Audits) -> Iterator[str]:
 
 
 def common_summary(common: CommonFinding, audits: Audits) -> Prose:
-    return Prose.of([_headline(common, audits), _bound(common)], _refits(common, audits))
+    return prose_of([_headline(common, audits), _bound(common)], _refits(common, audits))

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zamrobust.report.groups import sizes
 from zamrobust.report.plots import style
+from zamrobust.report.table_notes import group_sizes
 
 _MOST_GROUPS, _LONGEST_NAME = 60, 36
 
@@ -73,7 +73,7 @@ def plot_groups(table: pd.DataFrame, names: Sequence[str], ax: Axes | None) -> A
     )
     some = f". The {len(shown)} that matter most" * (len(shown) < len(table))
     ax.set_title(
-        style.across(ax, sizes(table) + some, indent=indent), loc="left", fontsize="medium"
+        style.across(ax, group_sizes(table) + some, indent=indent), loc="left", fontsize="medium"
     )
     style.legend_below(ax)
     return style.finish(ax)

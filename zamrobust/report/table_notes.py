@@ -1,10 +1,16 @@
 """The notes under a table. Each is said once, and only if the table needs it."""
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import TypeVar
+
+import pandas as pd
 
 from zamrobust.auditing import AuditResult
-from zamrobust.report import marks, names, who_carries, wording
+from zamrobust.report import table_cells, unit_names, who_carries, wording
 from zamrobust.report.subject import Subject, Subjects
+
+_Item = TypeVar("_Item")
 
 
 def _by_phrase(phrases: Mapping[str, str]) -> dict[str, list[str]]:
@@ -14,31 +20,35 @@ def _by_phrase(phrases: Mapping[str, str]) -> dict[str, list[str]]:
     return keys
 
 
-def _note(subjects: Subjects, phrase_of: Callable[[Subject], str], sentence: str = "{}.") -> str:
-    """Each audit's phrase once, with the audits that it describes. Nothing if none has one."""
-    groups = _by_phrase({label: phrase_of(subject) for label, subject in subjects.items()})
+def _note(
+    items: Mapping[str, _Item], phrase_of: Callable[[_Item], str], sentence: str = "{}."
+) -> str:
+    """Such as `HAC errors in (3); otherwise HC1 errors`. Nothing if none has one."""
+    groups = _by_phrase({label: phrase_of(item) for label, item in items.items()})
     usual = max(groups, key=lambda phrase: len(groups[phrase]), default="")
-    if "" in groups or 2 * len(groups.get(usual, ())) <= len(subjects):
+    if "" in groups or 2 * len(groups.get(usual, ())) <= len(items):
         usual = ""
-    parts = [f"{it} in {names.listed(at)}" for it, at in groups.items() if it not in ("", usual)]
+    parts = [f"{it} in {wording.listed(at)}" for it, at in groups.items() if it not in ("", usual)]
     if usual:
         parts.append("otherwise " * bool(parts) + usual)
     return wording.capitalized(sentence.format("; ".join(parts))) * bool(parts)
 
 
 def _brackets(subject: Subject) -> Iterator[str]:
-    """A sentence for the smallest set, and for any target of which the table leaves things out."""
+    """The "To make it" sentences: for the smallest set, named sets, and those not found."""
     audit = subject.result
     findings = wording.by_size(audit)
     endings = {
         wording.outcome(audit, finding.target): (
-            f"{wording.bracket(audit, finding, who)}. {names.singles(subject, finding.target)}"
+            f"{wording.bracket(audit, finding, who)}. {unit_names.singles(subject, finding.target)}"
         ).strip()
         for finding in findings
-        if (who := names.of_set(audit, finding)) or finding is findings[0] or finding.n_drop is None
+        if (who := unit_names.of_set(audit, finding))
+        or finding is findings[0]
+        or finding.n_drop is None
     }
     for ending, outcomes in _by_phrase(endings).items():
-        yield f"To make it {names.listed(outcomes, 'or')}: {ending}"
+        yield f"To make it {wording.listed(outcomes, 'or')}: {ending}"
 
 
 def _members(subject: Subject) -> str:
@@ -46,10 +56,10 @@ def _members(subject: Subject) -> str:
     sets = {
         wording.target_name(audit, target): who
         for target, finding in audit.findings.items()
-        if (who := names.of_set(audit, finding, wording.noun(audit)))
+        if (who := unit_names.of_set(audit, finding, wording.noun(audit)))
     }
     return " ".join(
-        f"{names.listed(targets).capitalize()}: drop {who}."
+        f"{wording.listed(targets).capitalize()}: drop {who}."
         for who, targets in _by_phrase(sets).items()
     )
 
@@ -58,14 +68,13 @@ def _columns(audits: list[AuditResult], keys: Collection[str]) -> Iterator[str]:
     """Explains the approximation's columns, the first stage's, and their marks."""
     findings = [(audit, finding) for audit in audits for finding in audit.findings.values()]
     sets, amips = [wording.confirmed(*pair) for pair in findings], [it.amip for _, it in findings]
-    if any(map(marks.at_pole, sets * ("estimate" in keys) + amips * ("amip_estimate" in keys))):
-        yield f'"Pole": {marks.POLE}.'
+    if any(map(wording.at_pole, sets * ("estimate" in keys) + amips * ("amip_estimate" in keys))):
+        yield f'"Pole": {wording.POLE}.'
     if shown := sets * ("first_stage" in keys) + amips * ("amip_first_stage" in keys):
-        weak = any(map(wording.is_weak, audits)) or any(map(wording.is_weak, shown))
-        yield f"F: the first-stage F statistic{f'; {marks.WEAK}' * weak}."
+        yield table_cells.first_stage_note([*audits, *shown])
     if any(key.startswith("amip_") for key in keys):
         alone = "" if any(map(wording.searched, audits)) else " Beyond it, no search was made."
-        yield f"AMIP: {marks.approximation(amips)}.{alone}"
+        yield f"AMIP: {table_cells.approximation(amips)}.{alone}"
 
 
 def _advice(audits: list[AuditResult], keys: Collection[str]) -> str:
@@ -109,7 +118,7 @@ def _reading(subjects: Subjects, keys: Collection[str]) -> Iterator[str]:
     audits = [subject.result for subject in subjects.values()]
     yield _note(subjects, lambda it: it.result.unit or "", "Whole groups are dropped, by {}.")
     if "n_drop" in keys:
-        yield f"Dropped: {marks.FOUND}."
+        yield f"Dropped: {table_cells.FOUND}."
         short = {label: it for label, it in subjects.items() if _fell_short(it.result)}
         limits = '"Not found" proves nothing: the search went up to {} of the sample.'
         yield _note(short, lambda it: f"{100 * it.result.settings.max_share:g}%", limits)
@@ -117,32 +126,33 @@ def _reading(subjects: Subjects, keys: Collection[str]) -> Iterator[str]:
             yield "*: a confirmed set that is larger than the search's limit."
         if not all(map(wording.searched, audits)):
             yield "Where only the approximation was asked for, no search was made."
-    yield marks.BOUND * ("lower_bound" in keys)
+    yield table_cells.BOUND * ("lower_bound" in keys)
     yield from _columns(audits, keys)
     sizes = "Sets that leave the estimate unidentified do not count; the smallest seen has {}."
     yield _note(subjects, _unidentified, sizes)
 
 
-def of_fits(subjects: Subjects) -> Iterator[str]:
-    """What a journal asks of any table of regressions."""
+def of_fits(subjects: Subjects) -> str:
+    """What a journal asks of any table of regressions: errors, weights, effects and level."""
     # The number of clusters would set nearly every fit of a long table apart.
     alike = len({it.fit_description.clusters for it in subjects.values()} - {""}) == 1
-    yield _note(
-        subjects,
-        lambda it: it.fit_description.errors_in_full if alike else it.fit_description.errors,
-    )
-    yield _note(subjects, lambda it: it.fit_description.weights)
-    yield _note(subjects, lambda it: wording.ZERO_WEIGHTS * bool(it.fit_description.zero_weights))
-    yield _note(subjects, lambda it: it.fit_description.effects)
     tested = {at: it for at, it in subjects.items() if not wording.has_threshold(it.result)}
-    yield _note(tested, _test, "Significance is {}.")
+    fits = {label: subject.fit_description for label, subject in subjects.items()}
+    sentences = (
+        _note(fits, lambda fit: fit.errors_in_full if alike else fit.errors),
+        _note(fits, lambda fit: fit.weights),
+        _note(fits, lambda fit: wording.ZERO_WEIGHTS * bool(fit.zero_weights)),
+        _note(fits, lambda fit: fit.effects),
+        _note(tested, _test, "Significance is {}."),
+    )
+    return " ".join(filter(None, sentences))
 
 
 def under_table(
     subjects: Subjects, keys: Collection[str], *, single: bool, paper: bool
 ) -> Iterator[str]:
     """The notes of a table with panels. In a `paper`, only a `single` audit names its sets."""
-    yield " ".join(filter(None, of_fits(subjects)))
+    yield of_fits(subjects)
     yield " ".join(filter(None, _reading(subjects, keys)))
     for label, subject in subjects.items():
         members = _members(subject) if single or not paper else ""
@@ -154,3 +164,25 @@ def under_table(
         yield " ".join(who_carries.of_many(subjects, name_all=True))
     if not paper:
         yield _advice([subject.result for subject in subjects.values()], keys)
+
+
+def group_sizes(table: pd.DataFrame) -> str:
+    effective = table.attrs["effective_clusters"]
+    groups = f"{wording.plural(len(table), 'group')} of {table.index.name}"
+    return groups + f"; effective number of clusters {effective:,.1f}" * math.isfinite(effective)
+
+
+def under_groups(table: pd.DataFrame) -> str:
+    """The note under a `GroupTable`."""
+    facts = table.attrs
+    test = facts["test"]
+    what = f"is the {test.statistic} for" if test else "for"
+    spread = "" if test else f"SE {facts['se']:.4g}, "
+    text = (
+        f"Each estimate {what} {facts['param']} {'and ' * bool(test)}leaves that group out. With "
+        f"all groups it is {facts['estimate']:.4g} ({spread}p = {facts['pvalue']:.3g}). "
+        f"{group_sizes(table)}."
+    )
+    if "estimate" in table and table["estimate"].isna().any():
+        text += " A missing estimate is not identified without its group, or its refit failed."
+    return text

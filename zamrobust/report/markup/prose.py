@@ -1,19 +1,21 @@
-"""A string of paragraphs that shows as prose."""
+"""Paragraphs of plain text, and their line breaks."""
 
+import textwrap
 from collections.abc import Iterable
+from typing import Any
 
-from zamrobust.report.escape import escape_html, escape_latex, one_line
-from zamrobust.report.grid import wrap
+from zamrobust.report.markup.escaping import escape_html, escape_latex, one_line
+
+WIDTH = 100
+"""The longest line of plain text."""
+
+
+def wrap(text: str, width: int = WIDTH, **options: Any) -> list[str]:
+    return textwrap.wrap(text, width, break_on_hyphens=False, **options) or [""]
 
 
 class Prose(str):
     """Paragraphs of plain text. It is a string that shows as prose at a prompt or in a notebook."""
-
-    @classmethod
-    def of(cls, *paragraphs: Iterable[str]) -> "Prose":
-        """From each paragraph's sentences. Empty ones are left out."""
-        texts = (one_line(" ".join(filter(None, sentences))) for sentences in paragraphs)
-        return cls("\n\n".join(filter(None, texts)))
 
     def __repr__(self) -> str:
         return "\n\n".join("\n".join(wrap(paragraph)) for paragraph in self.split("\n\n"))
@@ -27,3 +29,9 @@ class Prose(str):
         return f'<div class="tex2jax_ignore mathjax_ignore" style="max-width:50em">{body}</div>'
 
     _repr_html_ = to_html
+
+
+def prose_of(*paragraphs: Iterable[str]) -> Prose:
+    """From each paragraph's sentences. Empty ones are left out."""
+    texts = (one_line(" ".join(filter(None, sentences))) for sentences in paragraphs)
+    return Prose("\n\n".join(filter(None, texts)))

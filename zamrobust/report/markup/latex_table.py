@@ -1,12 +1,15 @@
 """A table as LaTeX that needs booktabs alone. LaTeX itself picks the font and breaks the pages."""
 
 import re
-from itertools import pairwise
+from collections.abc import Sequence
 
 from zamrobust.errors import InputError
-from zamrobust.report.escape import escape_latex, one_line
-from zamrobust.report.grid import Grid, wrap
+from zamrobust.report.markup.escaping import escape_latex
+from zamrobust.report.markup.prose import wrap
 
+Cells = Sequence[str]
+_SHORTEST_HEADER_LINE = 8
+"""So that "At least" stays on one line over a column of small numbers."""
 _LONGEST_LINE = 24
 """Longer text is set on several lines, so that one name does not shrink the whole table."""
 _SURELY_ONE_PAGE = 16
@@ -74,44 +77,50 @@ def _cell(lines: list[str], align: str, anchor: str) -> str:
     return rf"\begin{{tabular}}[{anchor}]{{@{{}}{align}@{{}}}}{text}\end{{tabular}}"
 
 
-def _header(table: Grid, aligns: str) -> str:
+def _header(headers: Cells, rows: Sequence[Cells], aligns: str) -> str:
     """A header wraps to the width of its cells, but never within a word."""
     cells = []
-    for at, (header, align) in enumerate(zip(table.headers, aligns, strict=True)):
-        width = max(
-            8, *(len(word) for word in [*header.split(), *(row[at] for row in table.rows)]), 0
-        )
-        cells.append(_cell(wrap(header, min(width, _LONGEST_LINE)), align, "b"))
+    for at, (header, align) in enumerate(zip(headers, aligns, strict=True)):
+        longest = max(map(len, [*header.split(), *(row[at] for row in rows)]), default=0)
+        width = min(max(longest, _SHORTEST_HEADER_LINE), _LONGEST_LINE)
+        cells.append(_cell(wrap(header, width), align, "b"))
     return " & ".join(cells)
 
 
-def render_latex(table: Grid, caption: str | None, label: str | None) -> str:
+def render_latex(
+    headers: Cells,
+    body: Sequence[tuple[bool, Cells]],
+    numeric: Sequence[bool],
+    title: str,
+    label: str | None,
+    notes: Sequence[str],
+) -> str:
+    """Each row of the `body` says whether it is indented. No page breaks before one that is."""
     from jinja2 import Environment
 
     if label and re.search(r"[\\{}%#~\n]", label):
         raise InputError(f"A LaTeX label cannot hold \\, braces, %, # or ~, as {label!r} does.")
-    aligns = "".join("r" if numeric else "l" for numeric in table.numeric)
-    rows, depth = [], 0
-    for at, row in enumerate(table.rows):
+    aligns = "".join("r" if is_number else "l" for is_number in numeric)
+    panels, depth = list[str](), 0
+    for is_indented, row in body:
         lines = [
-            [cell] if numeric else wrap(cell, _LONGEST_LINE)
-            for cell, numeric in zip(row, table.numeric, strict=True)
+            [cell] if is_number else wrap(cell, _LONGEST_LINE)
+            for cell, is_number in zip(row, numeric, strict=True)
         ]
-        cells = [_cell(*pair, "t") for pair in zip(lines, aligns, strict=True)]
-        rows.append(r"\quad " * table.indented(at) + " & ".join(cells) + r" \\")
+        cells = " & ".join(_cell(*pair, "t") for pair in zip(lines, aligns, strict=True))
+        above = f"{panels.pop()}\n" if is_indented and panels else ""
+        panels.append(above + r"\quad " * is_indented + cells + r" \\")
         depth += max(map(len, lines), default=1)
-    starts = [*(table.heads or range(len(rows))), len(rows)]
     # Without a caption, a float has no number for its label to refer to.
-    title = escape_latex(one_line(table.title if caption is None else caption))
-    notes = "\n".join(map(escape_latex, table.notes))
+    caption = rf"\caption{{{escape_latex(title)}}}" * bool(title or label)
+    text = "\n".join(map(escape_latex, notes))
     engine = Environment("<%", "%>", "<<", ">>", "<#", "#>", trim_blocks=True)
     return engine.from_string(_TEMPLATE).render(
         short=depth <= _SURELY_ONE_PAGE,
-        caption=rf"\caption{{{title}}}" * bool(title or label)
-        + rf"\label{{{label}}}" * bool(label),
+        caption=caption + rf"\label{{{label}}}" * bool(label),
         aligns=aligns,
-        header=_header(table, aligns),
-        heads=table.heads,
-        panels=["\n".join(rows[start:stop]) for start, stop in pairwise(starts)],
-        notes=rf"\parbox{{\linewidth}}{{\footnotesize\raggedright {notes}}}" * bool(notes),
+        header=_header(headers, [row for _, row in body], aligns),
+        heads=len(panels) < len(body),
+        panels=panels,
+        notes=rf"\parbox{{\linewidth}}{{\footnotesize\raggedright {text}}}" * bool(text),
     )

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from zamrobust.arrays import Bools, Floats, Ints, largest
 from zamrobust.auditing import AuditResult
 from zamrobust.influence.points import Points
-from zamrobust.report import names, wording
+from zamrobust.report import unit_names, wording
 from zamrobust.report.plots import style
 
 _PIXELS = 300
@@ -43,10 +43,10 @@ def _dropped_label(audit: AuditResult, kept: Bools) -> str:
 def _extremes(audit: AuditResult, points: Points) -> list[tuple[int, str]]:
     """The members of a small set, then those at each end of the scores, with their names."""
     members = np.flatnonzero(~points.kept)
-    first = members.tolist() if len(members) <= names.SMALL else []
+    first = members.tolist() if len(members) <= unit_names.SMALL else []
     tails = [largest(side * points.scores, _LABELLED_PER_TAIL) for side in (1, -1)]
     places = list(dict.fromkeys([*first, *np.concatenate(tails).tolist()]))
-    return list(zip(places, names.of_labels(audit.sample, points.labels[places]), strict=True))
+    return list(zip(places, unit_names.of_labels(audit.sample, points.labels[places]), strict=True))
 
 
 def _label(ax: Axes, spots: list[_Spot]) -> None:

@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from zamrobust.auditing import AuditResult
 from zamrobust.errors import InputError
 from zamrobust.question.findings import Dropped, Finding, WaldTest
-from zamrobust.report import names, wording
+from zamrobust.report import unit_names, wording
 from zamrobust.report.plots import style
 
 _GAP, _LINE = 0.6, 0.8
@@ -25,7 +25,7 @@ def _beside(audit: AuditResult, finding: Finding) -> list[str]:
     else:
         size = f"not found up to {audit.limit:,}" if wording.searched(audit) else "no search"
     proved = "no fewer" if finding.exact else f"at least {bound:,}" if bound > 1 else "no proof"
-    more = [style.caveat(audit, best).strip(), names.of_set(audit, finding)]
+    more = [style.caveat(audit, best).strip(), unit_names.of_set(audit, finding)]
     lines = [line for words in more for line in style.text(words, 36).splitlines()]
     return [f"{size}, {proved}", *(f"  {line}" for line in lines)]
 

@@ -1,6 +1,7 @@
 """One table of plain strings, rendered as text, Markdown, LaTeX and HTML."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import accumulate, zip_longest
 from numbers import Integral, Real
 from typing import Any
@@ -8,11 +9,14 @@ from typing import Any
 import pandas as pd
 
 from zamrobust.errors import InputError
-from zamrobust.report.escape import escape_html, escape_markdown
-from zamrobust.report.grid import GAP, Grid, wrap
-from zamrobust.report.latex import render_latex
+from zamrobust.report.markup.escaping import escape_html, escape_markdown, one_line
+from zamrobust.report.markup.latex_table import render_latex
+from zamrobust.report.markup.prose import WIDTH, wrap
 
 FORMATS = ("text", "markdown", "latex", "html")
+_GAP = 2
+_NARROWEST_TEXT = 19
+"""Text columns are narrowed no further, which keeps the name of an indented target whole."""
 # tabulate strips leading spaces, so a private-use character holds the indent's place.
 _PAD = "\ue000"
 
@@ -36,7 +40,7 @@ font-variant-numeric:tabular-nums">
 <tr{% if at in table.heads %} style="font-weight:600;border-top:1px solid #8886"{% endif %}>
 {%- for cell in row %}
 <td style="{{ styles[loop.index0] }}\
-{{ ';padding-left:1.8em' if loop.first and table.indented(at) }}\
+{{ ';padding-left:1.8em' if loop.first and indented(at) }}\
 {{ ';white-space:nowrap' if loop.first and cell|length < 20 }}">\
 {{ cell|text }}</td>
 {%- endfor %}
@@ -70,8 +74,23 @@ def _is_numeric(values: pd.Series) -> bool:
     return 2 * sum(cell.lstrip("+-−([<>=. ")[:1].isdigit() for cell in cells) > len(cells)
 
 
-class Table(Grid):
-    """A grid that can write itself in each format."""
+@dataclass(repr=False)
+class Table:
+    """A table that writes itself in each format. Its strings are plain text, and are escaped."""
+
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    numeric: Sequence[bool]
+    """Numeric columns are set flush right, and their numbers are never broken."""
+    title: str = ""
+    notes: Sequence[str] = ()
+    heads: Sequence[int] = ()
+    """The rows that head a panel. If there are any, the other rows are indented."""
+
+    def __post_init__(self) -> None:
+        self.headers = [one_line(header) for header in self.headers]
+        self.rows = [[one_line(cell) for cell in row] for row in self.rows]
+        self.title, self.notes = one_line(self.title), [one_line(note) for note in self.notes]
 
     @classmethod
     def from_panels(
@@ -105,24 +124,60 @@ class Table(Grid):
     def _aligns(self) -> list[str]:
         return ["right" if numeric else "left" for numeric in self.numeric]
 
+    def _indented(self, at: int) -> bool:
+        return bool(self.heads) and at not in self.heads
+
+    def _widths(self) -> list[int]:
+        """Column widths, narrowed widest first until the table fits or none can be narrowed."""
+        widths, floors = [], []
+        for at, (header, numeric) in enumerate(zip(self.headers, self.numeric, strict=True)):
+            cells = [row[at] for row in self.rows]
+            indent = [0 if at else _GAP * self._indented(row) for row in range(len(cells))]
+            words = " ".join([header, *cells] if numeric else [header]).split()
+            longest = max(map(len, words), default=1)
+            sizes = [len(cell) + pad for cell, pad in zip(cells, indent, strict=True)]
+            widths.append(min(max([*sizes, *map(len, header.split()), 1]), WIDTH))
+            floors.append(min(longest, _NARROWEST_TEXT) if numeric else _NARROWEST_TEXT)
+        room = WIDTH - _GAP * (len(widths) - 1)
+        unbroken = list(map(max, widths, map(len, self.headers)))
+        if sum(unbroken) <= room:
+            return unbroken
+        while sum(widths) > room:
+            slack = {
+                at: widths[at] - floor for at, floor in enumerate(floors) if widths[at] > floor
+            }
+            if not slack:
+                break
+            if texts := [at for at in slack if not self.numeric[at]]:
+                widths[max(texts, key=slack.__getitem__)] -= 1
+                continue
+            # Numeric columns break in every row or in none, and those of like width together.
+            for at in slack:
+                if slack[at] >= max(slack.values()) - _GAP:
+                    widths[at] = floors[at]
+        return widths
+
     def to_text(self) -> str:
+        """Plain text, within 100 columns where the numbers allow."""
         from tabulate import simple_separated_format, tabulate
 
-        headers, *rows = self.wrapped()
+        widths = self._widths()
+        headers, *rows = (list(map(wrap, row, widths)) for row in (self.headers, *self.rows))
         depth = max(map(len, headers), default=0)
         headers = [[""] * (depth - len(lines)) + lines for lines in headers]
-        grid = [*zip(*headers, strict=True), ["-" * width for width in self._widths()]]
+        grid = [*zip(*headers, strict=True), ["-" * width for width in widths]]
         for at, row in enumerate(rows):
-            if self.indented(at):
-                row[0] = [_PAD * GAP + line for line in row[0]]
+            if self._indented(at):
+                row[0] = [_PAD * _GAP + line for line in row[0]]
             grid += zip_longest(*row, fillvalue="")
-        style = simple_separated_format(" " * GAP)
+        style = simple_separated_format(" " * _GAP)
         body = tabulate(grid, tablefmt=style, colalign=self._aligns, disable_numparse=True)
         notes = [line for note in self.notes for line in wrap(note, subsequent_indent="  ")]
         parts = ["\n".join(wrap(self.title)), body.replace(_PAD, " "), "\n".join(notes)]
         return "\n\n".join(filter(None, parts))
 
     def to_markdown(self) -> str:
+        """A pipe table, between its title and its notes."""
         from tabulate import tabulate
 
         rows = [[escape_markdown(cell) for cell in row] for row in self.rows]
@@ -136,7 +191,9 @@ class Table(Grid):
 
     def to_latex(self, caption: str | None = None, label: str | None = None) -> str:
         """A `table` float for booktabs. The caption is plain text, and defaults to the title."""
-        return render_latex(self, caption, label)
+        title = self.title if caption is None else one_line(caption)
+        body = [(self._indented(at), row) for at, row in enumerate(self.rows)]
+        return render_latex(self.headers, body, self.numeric, title, label, self.notes)
 
     def to_html(self) -> str:
         """A fragment that carries its own styles."""
@@ -148,7 +205,7 @@ class Table(Grid):
             "padding:.25em .7em;text-align:" + ("right;white-space:nowrap" if numeric else "left")
             for numeric in self.numeric
         ]
-        return engine.from_string(_HTML).render(table=self, styles=styles)
+        return engine.from_string(_HTML).render(table=self, styles=styles, indented=self._indented)
 
     __repr__ = to_text
     _repr_html_ = to_html

@@ -1,7 +1,7 @@
 """Names the rows or groups of small sets."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -14,12 +14,12 @@ from zamrobust.sample import Sample
 
 SMALL = 5
 """Sets of up to this many are named."""
-_NAMED_AUDITS = 3
 
 
-def _plain(label: Any) -> str:
+def plain(label: Any) -> str:
+    """A label as text, without a midnight or a trailing `.0`."""
     if isinstance(label, tuple):
-        return "/".join(map(_plain, label))
+        return "/".join(map(plain, label))
     if isinstance(label, pd.Timestamp) and label == label.normalize():
         return str(label.date())
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
@@ -36,26 +36,11 @@ def of_labels(sample: Sample, labels: pd.Index) -> list[str]:
     texts = value_labels(sample, labels.name)
     uses = Counter(texts.values())
     return [
-        f"{texts[label]}" + f" [{_plain(label)}]" * (uses[texts[label]] > 1)
+        f"{texts[label]}" + f" [{plain(label)}]" * (uses[texts[label]] > 1)
         if label in texts
-        else _plain(label)
+        else plain(label)
         for label in labels
     ]
-
-
-def listed(names: Sequence[str], conjunction: str = "and") -> str:
-    """Names that hold commas are parted by semicolons."""
-    comma = "; " if any("," in name for name in names) else ", "
-    return f" {conjunction} ".join(filter(None, [comma.join(names[:-1]), *names[-1:]]))
-
-
-def some_of(labels: Sequence[str], total: int, *, name_all: bool = False) -> str:
-    """Some of a table's audits: by their labels if they are few, and else by their number."""
-    if len(labels) == total > 1:
-        return "both results" if total == 2 else f"all {total:,} results"
-    if name_all or len(labels) <= _NAMED_AUDITS:
-        return listed(list(map(str, labels)))
-    return f"{len(labels):,} results"
 
 
 def of_units(sample: Sample, labels: pd.Index, noun: str, conjunction: str = "and") -> str:
@@ -64,7 +49,7 @@ def of_units(sample: Sample, labels: pd.Index, noun: str, conjunction: str = "an
     Where the column has none, the `noun` stands in for it.
     """
     names = of_labels(sample, labels.sort_values() if labels.dtype.kind in "iufM" else labels)
-    text = listed(names, conjunction)
+    text = wording.listed(names, conjunction)
     if not text[:1].isdigit():
         return text
     lead = "/".join(str(name) for name in labels.names if name is not None) or noun
@@ -97,4 +82,4 @@ def singles(subject: Subject, target: str) -> str:
     # Rows that share a label cannot be told apart by it.
     if len(labels) > SMALL or len(others) != len(labels) - 1:
         return f"Any one of {len(labels):,} {noun}s does it."
-    return f"So does {of_units(audit.sample, others, noun, 'or')} alone."
+    return f"So does {of_units(audit.sample, others, noun, 'or')} by itself."

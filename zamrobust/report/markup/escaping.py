@@ -1,8 +1,12 @@
-"""Keeps users' names as text in each kind of markup."""
+"""Keeps users' names as text in LaTeX, HTML, Markdown, plots and spreadsheets."""
 
 import html
 import re
 import unicodedata
+from numbers import Real
+from typing import Any
+
+import pandas as pd
 
 _LATEX = {
     **{char: "\\" + char for char in "&%$#_{}"},
@@ -27,6 +31,9 @@ _LATEX = {
 for _letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ":
     _name = unicodedata.name(_letter).split()[-1].lower().replace("lamda", "lambda")
     _LATEX[_letter] = f"$\\{_name.title() if _letter.isupper() else _name}$"
+
+_SPREADSHEET_FORMULA = re.compile(r"[\t\n]|\s*[=+\-@＝＋－＠]")
+_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 
 
 def one_line(text: object) -> str:
@@ -53,3 +60,24 @@ def escape_markdown(text: str) -> str:
 def escape_mathtext(text: object) -> str:
     """For matplotlib, which reads what stands between dollar signs as mathematics."""
     return one_line(text).replace("$", r"\$")
+
+
+def _inert(value: Any) -> Any:
+    if isinstance(value, Real) or pd.isna(value) is True:
+        return value
+    # Some versions of the csv module leave a lone carriage return unquoted, to start a new row.
+    text = re.sub(r"\r\n?", "\n", str(value))
+    return f"'{text}" if _SPREADSHEET_FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+def safe_csv(frame: pd.DataFrame, *, index: bool = False) -> str:
+    """Any frame as CSV. Text that a spreadsheet would run as a formula gets an apostrophe."""
+    if index:
+        frame = frame.reset_index(allow_duplicates=True)
+    columns = [
+        values if values.dtype.kind in "biufM" else pd.Series(map(_inert, values), dtype=object)
+        for _, values in frame.reset_index(drop=True).items()
+    ]
+    headers = [_inert(name) for name in frame.columns]
+    safe = pd.DataFrame(dict(enumerate(columns)))
+    return safe.to_csv(index=False, header=headers, lineterminator="\n")

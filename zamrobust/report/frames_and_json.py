@@ -1,11 +1,9 @@
-"""Audits for other programs: a frame, CSV and JSON."""
+"""Audits for other programs, as frames and JSON."""
 
 import json
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import asdict
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -16,8 +14,8 @@ from zamrobust.auditing import AuditResult
 from zamrobust.influence.concentration import Concentration
 from zamrobust.question.findings import CommonFinding, Dropped, Finding
 from zamrobust.question.question import Question
-from zamrobust.report.names import of_labels
 from zamrobust.report.subject import Subject, Subjects
+from zamrobust.report.unit_names import of_labels
 
 FORMAT_VERSION = 1
 
@@ -60,8 +58,6 @@ _CONCENTRATION = {
     "flagged": bool,
 }
 _OF_ONE_AUDIT = ("beyond_limit_n_drop", "largest_share", "concentrated")
-_FORMULA = re.compile(r"[\t\n]|\s*[=+\-@＝＋－＠]")
-_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 
 
 def _fit(fit: AuditResult | Dropped, prefix: str = "") -> dict[str, Any]:
@@ -72,17 +68,8 @@ def _fit(fit: AuditResult | Dropped, prefix: str = "") -> dict[str, Any]:
 
 
 def _audit(label: str, audit: AuditResult) -> dict[str, Any]:
-    names = (
-        "param",
-        "nobs",
-        "unit",
-        "n_units",
-        "limit",
-        "level",
-        "null",
-        "unidentified_at",
-        "significant",
-    )
+    sizes = ("nobs", "unit", "n_units", "limit")
+    names = ("param", *sizes, "level", "null", "unidentified_at", "significant")
     fields = {name: getattr(audit, name) for name in names}
     return {"label": label, **fields, "method": audit.settings.method, **_fit(audit)}
 
@@ -214,14 +201,12 @@ def _row_lines(finding: Finding, question: Question) -> pd.DataFrame:
     return lines.astype(object)
 
 
-def rows_frame(
-    questions: Mapping[str, Question], audits: Mapping[str, AuditResult]
-) -> pd.DataFrame:
+def rows_frame(subjects: Subjects, audits: Mapping[str, AuditResult]) -> pd.DataFrame:
     """One line for each row of each set found."""
     parts = []
     for label, audit in audits.items():
         for target, finding in audit.findings.items():
-            lines = _row_lines(finding, questions[label])
+            lines = _row_lines(finding, subjects[label].question)
             lead = pd.DataFrame(
                 {"label": label, "param": audit.param, "target": target}, lines.index
             )
@@ -242,8 +227,8 @@ def _finding_record(audit: AuditResult, finding: Finding) -> dict[str, Any]:
     )
 
 
-def audits_json(subjects: Subjects, origins: Mapping[str, dict[str, Any]], **extra: Any) -> str:
-    """`origins` holds each audit's further fields, which say what it was made of."""
+def audits_json(subjects: Subjects, **extra: Any) -> str:
+    """The `extra` fields stand beside `audits`."""
     records = []
     for label, subject in subjects.items():
         audit = subject.result
@@ -253,31 +238,11 @@ def audits_json(subjects: Subjects, origins: Mapping[str, dict[str, Any]], **ext
             "concentration": [_concentration(one) for one in subject.concentrations.values()],
             "findings": [_finding_record(audit, finding) for finding in audit.findings.values()],
         }
-        records.append(_audit(label, audit) | origins[label] | details)
+        origin = {"expression": subject.expression, **subject.provenance.fields()}
+        records.append(_audit(label, audit) | origin | details)
     document = {
         "format_version": FORMAT_VERSION,
         "zamrobust": __version__,
         "audits": records,
     } | extra
     return json.dumps(_plain(document), indent=2, allow_nan=False)
-
-
-def _inert(value: Any) -> Any:
-    if isinstance(value, Real) or pd.isna(value) is True:
-        return value
-    # Some versions of the csv module leave a lone carriage return unquoted, to start a new row.
-    text = re.sub(r"\r\n?", "\n", str(value))
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
-
-
-def safe_csv(frame: pd.DataFrame, *, index: bool = False) -> str:
-    """Any frame as CSV. Text that a spreadsheet would run as a formula gets an apostrophe."""
-    if index:
-        frame = frame.reset_index(allow_duplicates=True)
-    columns = [
-        values if values.dtype.kind in "biufM" else pd.Series(map(_inert, values), dtype=object)
-        for _, values in frame.reset_index(drop=True).items()
-    ]
-    headers = [_inert(name) for name in frame.columns]
-    safe = pd.DataFrame(dict(enumerate(columns)))
-    return safe.to_csv(index=False, header=headers, lineterminator="\n")
