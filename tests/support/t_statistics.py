@@ -11,12 +11,14 @@ import numpy as np
 from scipy import sparse
 
 from zamrobust.bounds.check.sign.regression import WeightedRegression
+from zamrobust.bounds.check.significance.inequality import Inequality, Width
+from zamrobust.bounds.check.significance.t_statistic import TTest
 from zamrobust.bounds.find.sign.workspace import Workspace
-from zamrobust.bounds.significance.inequality import Inequality
-from zamrobust.bounds.significance.statistic import TStatistic
+from zamrobust.bounds.find.significance.cell_rules import Prepared
 
-DESIGNS = "plain leverage dummies panel pairs two_way iv iv_panel".split()  # noqa: SIM905
-ERRORS = ["classical", "HC0", "HC2", "HC3", "cluster", "crossed"]
+DESIGNS = "plain leverage dummies panel pairs two_factors iv iv_panel iv_several".split()  # noqa: SIM905
+ERRORS = ["classical", "HC0", "HC2", "HC3", "cluster", "crossed", "two_way"]
+TWO_WAY_WEIGHTS = (1.0, 1.2, -0.9)
 POWERS = {"HC2": 1, "HC3": 2}
 
 
@@ -26,7 +28,10 @@ def one_hot(codes):
 
 @dataclass(frozen=True)
 class Refits:
-    """One line for each set. The residuals are on the controls, and zero on dropped rows."""
+    """One line for each set. The residuals are on the controls, and zero on dropped rows.
+
+    With several instruments, `a` is the refit's own first stage.
+    """
 
     dropped: np.ndarray
     a: np.ndarray
@@ -61,7 +66,7 @@ class Example:
     factors: list
     weights: np.ndarray
     errors: str
-    clusters: np.ndarray | None
+    clusterings: list
     groups: np.ndarray | None
     null: float = 0.0
 
@@ -69,26 +74,41 @@ class Example:
     def units(self):
         return np.arange(len(self.outcome)) if self.groups is None else self.groups
 
-    def statistic(self, ample=False):
-        sample = WeightedRegression(
+    @property
+    def instruments(self):
+        rows = len(self.outcome)
+        return [] if self.instrument is None else list(self.instrument.reshape(rows, -1).T)
+
+    @property
+    def term_weights(self):
+        return TWO_WAY_WEIGHTS if len(self.clusterings) > 1 else (1.0,)
+
+    @cached_property
+    def workspace(self):
+        regression = WeightedRegression(
             self.outcome,
             self.regressor,
             list(self.controls.T),
-            instruments=[] if self.instrument is None else [self.instrument],
+            instruments=self.instruments,
             weights=self.weights,
             factors=self.factors,
             groups=self.groups,
         )
-        return TStatistic(
-            Workspace(sample),
-            self.null,
-            ample,
-            None if self.clusters is None else self.clusters[sample.rows],
-        )
+        return Workspace(regression)
+
+    @cached_property
+    def test(self):
+        kind = {
+            "classical": self.errors == "classical",
+            "leverage_power": POWERS.get(self.errors, 0),
+        }
+        return TTest(self.workspace.regression, self.null, self.clusterings, **kind)
+
+    def prepared(self, ample=False):
+        return Prepared(self.test, self.workspace, ample)
 
     def inequality(self, side, multiplier):
-        classical, power = self.errors == "classical", POWERS.get(self.errors, 0)
-        return Inequality(side, lambda count: multiplier, classical, power)
+        return Inequality(self.test, side, lambda count: Width(multiplier, self.term_weights))
 
     def every_set(self, deepest):
         count = self.units.max() + 1
@@ -98,13 +118,11 @@ class Example:
             line[list(units)] = True
         return dropped
 
-    def refit(self, dropped, columns=None):
-        """By Gram-Schmidt. `columns` are a, x and r, already weighted."""
+    def refit(self, dropped):
+        """By Gram-Schmidt."""
         roots = np.sqrt(self.weights)
-        if columns is None:
-            instrument = self.regressor if self.instrument is None else self.instrument
-            raw = [instrument, self.regressor, self.outcome - self.null * self.regressor]
-            columns = [column * roots for column in raw]
+        raw = [*(self.instruments or [self.regressor]), self.regressor]
+        columns = [column * roots for column in (*raw, self.outcome - self.null * self.regressor)]
         controls = np.column_stack([*map(one_hot, self.factors[1:]), self.controls]).T * roots
         work = np.vstack([controls, *columns])[:, None, :] * ~dropped[:, self.units]
         before, leverage = np.linalg.norm(work, axis=2), 0 * work[0]
@@ -120,22 +138,25 @@ class Example:
             unit = work[j] / np.where(length > 1e-9 * before[j], length, np.inf)[:, None]
             work[j + 1 :] -= np.einsum("csn,sn->cs", work[j + 1 :], unit)[..., None] * unit
             leverage += unit**2
-        leverage += work[-3] ** 2 / (work[-3] ** 2).sum(axis=1, keepdims=True).clip(1e-300)
-        return Refits(dropped, *work[-3:], leverage)
-
-    def scores(self, refits):
-        products = refits.a * refits.residual
-        return products if self.clusters is None else products @ one_hot(self.clusters)
+        *instruments, x, r = work[len(controls) :]
+        a = instruments[0]
+        if len(instruments) > 1:
+            instruments = np.stack(instruments, axis=2)
+            a = (instruments @ (np.linalg.pinv(instruments, 1e-9) @ x[..., None]))[..., 0]
+        leverage += a**2 / (a**2).sum(axis=1, keepdims=True).clip(1e-300)
+        return Refits(dropped, a, x, r, leverage)
 
     def spread(self, refits):
-        """The standard error without its factor, times the denominator."""
+        """The standard error without its factor, times the denominator; NaN if there is none."""
         if self.errors == "classical":
             return np.linalg.norm(refits.a, axis=1) * np.linalg.norm(refits.residual, axis=1)
-        scores = self.scores(refits)
+        products = refits.a * refits.residual
         if self.errors in POWERS:
             room = np.where(refits.leverage < 1 - 1e-10, 1 - refits.leverage, np.inf)
-            scores = scores / room ** (POWERS[self.errors] / 2)
-        return np.linalg.norm(scores, axis=1)
+            products = products / room ** (POWERS[self.errors] / 2)
+        terms = [products @ one_hot(codes) for codes in self.clusterings] or [products]
+        variance = np.dot(self.term_weights, [np.sum(term**2, axis=1) for term in terms])
+        return np.sqrt(np.where(variance < 0, np.nan, variance))
 
 
 def draw(seed, units=None):
@@ -143,6 +164,8 @@ def draw(seed, units=None):
     rng = np.random.default_rng(seed)
     design, errors = DESIGNS[seed % len(DESIGNS)], ERRORS[seed // len(DESIGNS) % len(ERRORS)]
     grouped = seed // (len(DESIGNS) * len(ERRORS)) % 3 == 2
+    if design == "iv_several" and errors in (*POWERS, "two_way"):
+        errors = "HC0" if errors in POWERS else "cluster"
     units = units or int(rng.integers(22, 31))
     groups = np.sort(rng.permutation(3 * units) % units) if grouped else None
     n = 3 * units if grouped else units
@@ -165,18 +188,23 @@ def draw(seed, units=None):
         controls = np.column_stack(
             [controls[:, :2], *rare, rng.random(n) < 0.5][: rng.integers(2, 5)]
         )
-    elif design in ("panel", "iv_panel", "pairs", "two_way"):
+    elif design in ("panel", "iv_panel", "pairs", "two_factors") or (
+        design == "iv_several" and seed % 2
+    ):
         factors = [labels(2 if design == "pairs" else int(rng.choice([3, 6, 12])))]
-        factors += [place % 2] * (design == "two_way")
+        factors += [place % 2] * (design == "two_factors")
         controls = controls[:, 1:2]
-    clusters = None
-    if errors == "cluster":
+    clusterings = []
+    if errors in ("cluster", "two_way"):
         choices = [labels(int(rng.choice([2, 3, 6]))), *factors[:1], *[groups] * (2 * grouped)]
         clusters = choices[rng.integers(len(choices))]
         if rng.random() < 0.3 and not factors:
             x = rng.normal(size=n)[clusters]
-    elif errors == "crossed":
-        clusters = rng.permutation(n) % rng.integers(4, 12)
+        clusterings.append(clusters)
+    if errors in ("crossed", "two_way"):
+        clusterings.append(rng.permutation(n) % rng.integers(4, 12))
+    if errors == "two_way":
+        clusterings.append(clusterings[0] * n + clusterings[1])
     weights = np.ones(n)
     if rng.random() < 0.35:
         weights = rng.lognormal(sigma=rng.choice([0.2, 1.0]), size=n)
@@ -186,8 +214,11 @@ def draw(seed, units=None):
             x,
             x + x.std() * rng.uniform(0.05, 0.4) * (noise / noise.std() + rng.normal(size=n)),
         )
+    if design == "iv_several":
+        others = np.column_stack([rng.normal(size=n), place % 3 == 0])[:, : rng.integers(1, 3)]
+        instrument, x = np.column_stack([instrument, others]), x + 0.3 * x.std() * others[:, 0]
     y = 3 * x / (x.std() + 0.01) + noise + controls @ rng.normal(size=controls.shape[1])
-    return Example(y, x, instrument, controls, factors, weights, errors, clusters, groups)
+    return Example(y, x, instrument, controls, factors, weights, errors, clusterings, groups)
 
 
 def just_crossing(example, refits, critical, kind, size):
@@ -205,4 +236,4 @@ def just_crossing(example, refits, critical, kind, size):
     if not side * level < refits.estimate[0]:
         return None
     moved = replace(example, null=example.null + side * level)
-    return moved, example.inequality(side, sign * critical), end < level
+    return moved, moved.inequality(side, sign * critical), end < level

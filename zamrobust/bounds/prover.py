@@ -11,8 +11,8 @@ from zamrobust.bounds.enumeration.sizes import Enumeration
 from zamrobust.bounds.experiments.cell_means import CellMeans
 from zamrobust.bounds.experiments.strata import StratifiedSign
 from zamrobust.bounds.find.sign.method import RegressionSign
+from zamrobust.bounds.find.significance.method import RegressionSignificance
 from zamrobust.bounds.proof import Proof, ProofMethod, SharedWork, Stage
-from zamrobust.bounds.significance.method import RegressionSignificance
 from zamrobust.models.base import Estimand, Solution
 from zamrobust.question.targets import Target
 from zamrobust.question.units import Units

@@ -1,0 +1,274 @@
+"""The lemmas on a sandwich's scores, against true values. See support/expansions.py."""
+
+from contextlib import suppress
+
+import numpy as np
+from support.expansions import holds
+from support.projections import norms, turned
+from support.t_statistics import ERRORS, POWERS, one_hot
+
+from zamrobust.bounds.check.kernel.proved import UnprovableError
+from zamrobust.bounds.check.significance.intercept_scores import InterceptLoads, intercept_scores
+from zamrobust.bounds.check.significance.leverage_inflation import Inflation, Leverages
+from zamrobust.bounds.check.significance.sandwich_errors import linear_remainder, score_direction
+from zamrobust.bounds.check.significance.score_change import ScoreChange, given
+
+SANDWICHES = ERRORS[1:]
+
+
+def spectral(matrices):
+    return np.linalg.svd(matrices, compute_uv=False).max(axis=-1, initial=0)
+
+
+def test_linear_scores():
+    def lemma(case):
+        true, kinds, weights = case.true, case.kinds, case.example.term_weights
+        try:
+            w, length = score_direction(case.anchor, weights)
+        except UnprovableError:
+            return
+        start = case.anchor.kept * case.a * case.e
+        pairs = zip(weights, case.clusterings, strict=True)
+        kernel = sum(weight * clusters @ clusters.T for weight, clusters in pairs)
+        yield "σ*", abs(start @ kernel @ start - length**2), 0
+        yield "w", np.abs(case.products @ (w * length - kernel @ start)), 0
+        yield "hides Δ", abs(case.anchor.dot(w * case.a, case.x)), 0
+        sizes = np.abs(w)
+        slopes = spectral(np.sqrt(sizes)[:, None] * true.z)
+        cells = np.sqrt((sizes * (kinds.spanning | kinds.loose)[true.codes]).max())
+
+        def weighted(it):
+            by_parts = slopes * it.radius + cells * np.hypot(it.loose, it.spanning)
+            return np.minimum(by_parts, np.sqrt(sizes.max()) * it.unnested)
+
+        def formula(view):
+            shares = (
+                np.abs(true.sums(w * case.a * case.x)) + view.of(w * case.x).whole * view.a.whole
+            )
+            return (
+                view.of(w * case.a).unnested * view.moved.unnested
+                + weighted(view.a) * (weighted(view.e) + view.move * weighted(view.x))
+                + view.move * shares
+                + view.rounding * sizes.max()
+            )
+
+        gap = np.abs(true.covariance(case.a, w * case.e) - case.products @ w)
+        yield "E", *case.chain(gap, formula, linear_remainder(case.refit, w))
+
+    assert holds(lemma, SANDWICHES, every=2)["E"] > 0.5
+
+
+class Scores:
+    """u − m = X + U + Y for one clustering, row by row."""
+
+    def __init__(self, case, term):
+        true, self.clusters, kept = case.true, case.clusterings[term], case.anchor.kept
+        units = one_hot(case.example.units)
+        self.whole = (((self.clusters.T @ units) > 0).sum(axis=1) == 1).all()
+        of_a, of_e = true.of(case.a), true.of(case.moved)
+        self.by_a, self.by_e = of_a.slopes @ true.z.T, of_e.slopes @ true.z.T
+        self.a, self.e = case.a - self.by_a, case.moved - self.by_e
+        self.n_a, self.n_e = of_a.intercepts, of_e.intercepts
+        self.intercepts = self.n_a * self.n_e - self.a * self.n_e - self.e * self.n_a
+        self.shares = (kept * case.a * case.x) @ self.clusters
+        self.shares -= 0 if self.whole else self.shares.mean()
+        self.linear = -(kept * (case.a * self.by_e + case.moved * self.by_a)) @ self.clusters
+        self.linear -= case.move[:, None] * self.shares
+        self.product = true.kept * (kept if self.whole else 1) * self.by_a * self.by_e
+        self.product = self.product @ self.clusters
+        self.change = (case.products - kept * case.a * case.e) @ self.clusters
+
+
+def each_clustering(lemma):
+    def each(case):
+        for term in range(len(case.clusterings)):
+            yield from lemma(case, term, Scores(case, term))
+
+    return each
+
+
+def test_the_score_change():
+    def lemma(case, term, scores):
+        true, kept, at, z = case.true, case.anchor.kept, case.true.at, case.true.z
+        change, clusters = ScoreChange(case.refit, term, case.points, False), scores.clusters
+        of_a, of_x, of_e = (
+            clusters.T @ ((kept * it)[:, None] * z) for it in (case.a, case.x, case.e)
+        )
+
+        def linear(view):
+            return (
+                spectral(of_a) * view.moved.radius
+                + (spectral(of_e) + view.move * spectral(of_x)) * view.a.radius
+                + view.move * norms(scores.shares)
+            )
+
+        yield "linear", *case.chain(norms(scores.linear), linear, change.linear())
+        directed = ScoreChange(case.refit, term, case.points, True).linear()[at]
+        yield "directed", norms(scores.linear), directed, change.linear()[at]
+
+        squares = spectral(clusters.T[..., None] * z) ** 2
+        by_row = clusters @ squares * (kept if scores.whole else 1)
+        stretch, common = 1 + norms(norms(true.slope_means)) ** 2, 0.3 * by_row.max()
+        rest = spectral(np.sqrt((by_row - common).clip(0))[:, None] * z) ** 2
+        weighted = np.sqrt(np.minimum(by_row.max() * stretch, common * stretch + rest))
+        product = lambda view: view.a.radius * view.moved.radius * weighted  # noqa: E731
+        yield "product", *case.chain(norms(scores.product), product, change.product())
+
+        def sizes(view, of_a, of_x, of_e, shares, squares):
+            a, e, move = (it[:, None] for it in (view.a.radius, view.moved.radius, view.move))
+            by_a = norms(of_e) + move * norms(of_x) + e * squares
+            return e * norms(of_a) + a * by_a + move * np.abs(shares)
+
+        def on_grid(products):
+            return np.array([given(products, point) for point in at])
+
+        steady = scores.linear + scores.product
+        size = [sizes(view, of_a, of_x, of_e, scores.shares, squares) for view in case.views]
+        yield "sizes", np.abs(steady), *size, on_grid(change.sizes)
+
+        pieces = one_hot(change._pieces.codes)
+        sums = [pieces.T @ (it[:, None] * z) for it in (case.a, case.x, case.e)]
+        sums += [(case.a * case.x) @ pieces, scores.whole * spectral(pieces.T[..., None] * z) ** 2]
+        moves = (1 - kept) @ pieces > 0 if scores.whole else 1
+        widths = [moves * sizes(view, *sums) for view in case.views]
+        gap = scores.a * scores.e - case.a * case.e - (not scores.whole) * scores.by_a * scores.by_e
+        yield "widths", moves * np.abs(gap @ pieces), *widths, on_grid(change.widths())
+
+        signs = np.sign((true.kept - kept) @ pieces)
+        carried, homes = signs * ((case.a * case.e) @ pieces), (pieces.T @ clusters) > 0
+        ends = [(side * carried + np.abs(signs) * widths[1]).clip(0) @ homes for side in (1, -1)]
+        direct, steady = norms(np.maximum(*ends)), (change.linear() + change.product())[at]
+        crossed = (np.abs(carried) + np.abs(signs) * widths[1]) @ homes * size[1]
+        crossed = np.minimum(direct * steady, crossed.sum(axis=1)) * (not scores.whole)
+        total = np.sqrt(direct**2 + 2 * crossed + steady**2) + case.views[1].rounding
+        total += intercept_scores(case.refit, term, case.points, scores.whole)[at]
+        yield "total", norms(scores.change), total, change.length()[at]
+
+    assert min(holds(each_clustering(lemma), SANDWICHES, every=2).values()) > 0.7
+
+
+def test_intercept_scores():
+    def lemma(case, term, scores):
+        true, kinds, tables, seen = case.true, case.kinds, case.expansion.tables, case.views[1]
+        rows = true.kept * scores.intercepts
+        bound = intercept_scores(case.refit, term, case.points, scores.whole)[true.at]
+        if tables is None:
+            yield "Y", norms(rows @ scores.clusters), bound
+            return
+        loads, cells = InterceptLoads(case.refit, tables, term, scores.whole), turned(true.cells)
+        meets = (true.codes == np.arange(len(kinds.own))[:, None]) @ scores.clusters > 0
+        unnested = kinds.loose | (meets.sum(axis=1) > 1)
+        of_a, of_e, of_x = (
+            norms(cells * it @ scores.clusters) * unnested for it in (case.a, case.e, case.x)
+        )
+        of_z = spectral(scores.clusters.T @ (cells[..., None] * true.z)) * unnested
+        share = norms(cells**2 @ scores.clusters)
+        for name, values, table in zip(
+            ("Λ(a)", "Λ(e)", "Λ(x)", "Λ(z)", "φ"),
+            (of_a, of_e, of_x, of_z, share),
+            (*loads.loads, loads.share),
+            strict=True,
+        ):
+            yield name, values[:, kinds.moving], case.entries(table, case.columns())
+
+        def lengths(loads, mean_a, mean_e):
+            (of_a, of_e, of_x, of_z, share), move = loads, seen.move[:, None]
+            by_e = (of_a + seen.a.radius[:, None] * of_z + share * mean_a) * mean_e
+            return by_e + (of_e + move * of_x + seen.moved.radius[:, None] * of_z) * mean_a
+
+        def overlap(chosen):
+            return (meets * (chosen @ meets)).max(axis=1)[kinds.moving]
+
+        def true_length(chosen):
+            return norms(rows * chosen[true.codes] @ scores.clusters)
+
+        # The checker's entries for each set, from the column that covers it.
+        columns = case.columns()
+        entries = [case.entries(table, columns) for table in (*loads.loads, loads.share)]
+        a, x, e, slopes = (
+            case.entries(table, columns)
+            for table in (
+                case.refit.instrument.table,
+                case.refit.regressor.table,
+                case.refit.residual.table,
+                case.expansion.slope_means,
+            )
+        )
+        mean_a = a + seen.a.radius[:, None] * slopes
+        mean_e = e + seen.move[:, None] * x + seen.moved.radius[:, None] * slopes
+        each = lengths(entries, mean_a, mean_e) * kinds.own[kinds.moving]
+        own = np.sqrt(each**2 @ overlap(kinds.own & kinds.moving))
+        own = np.minimum(own, each.sum(axis=1))
+        yield "own", true_length(kinds.own), own, loads.of_own_cells(case.points)[true.at]
+        roots = np.sqrt(overlap(kinds.loose)) * kinds.loose[kinds.moving]
+        worst = [(roots * it).max(axis=1, keepdims=True) for it in entries]
+        loose = lengths(worst, seen.a.loose[:, None], seen.moved.loose[:, None])[:, 0]
+        yield "loose", true_length(kinds.loose), loose, loads.of_loose_cells()[true.at]
+        yield "Y", norms(rows @ scores.clusters), own + loose, bound
+
+    assert holds(each_clustering(lemma), SANDWICHES, every=2)["Y"] > 0.7
+
+
+def test_leverage_inflation():
+    def lemma(case):
+        if case.example.errors not in POWERS:
+            return
+        true, kinds, tables, seen = case.true, case.kinds, case.expansion.tables, case.views[1]
+        power, common, loading = POWERS[case.example.errors], 1.05, kinds.cells.loading
+        with suppress(UnprovableError):
+            leverages, a = Leverages(case.refit), true.residual(case.a)
+            room = 1 - true.leverage - a**2 / norms(a)[:, None] ** 2
+            room = np.where(true.kept * room > 1e-9, room, 1)
+            squares, whole = leverages.least_squares[true.at, None], seen.a.whole[:, None]
+
+            def room_left(leverage, size):
+                return 1 - leverage - (size + np.sqrt(leverage) * whole) ** 2 / squares - seen.error
+
+            def surplus(room):
+                return (room**-power - common**2).clip(0)
+
+            def sizes(vector, radius):
+                radius = radius[:, None]
+                return (
+                    np.abs(vector) + radius * norms(true.z) + seen.error * (norms(vector) + radius)
+                )
+
+            yield "no score", np.abs(case.products[:, ~leverages.scored]), 0
+            fixed = leverages.scored & ~kinds.moving[true.codes]
+            of_rows = room_left(loading**2 + norms(true.z) ** 2, np.abs(case.a))
+            bound = np.array([leverages.of_rows(at) for at in true.at])
+            yield "rows", bound[:, fixed], of_rows[:, fixed], room[:, fixed]
+            size_a = sizes(case.a, seen.a.radius)
+            size_e = sizes(case.e, seen.e.radius) + seen.move[:, None] * sizes(
+                case.x, seen.x.radius
+            )
+            excess = (surplus(of_rows) * (size_a * size_e) ** 2)[:, fixed].sum(axis=1)
+            if tables:
+                members = true.codes == np.flatnonzero(kinds.moving)[:, None]
+                own, columns = kinds.own[kinds.moving], case.columns()
+
+                def largest(values):
+                    return (values[..., None, :] * members).max(axis=-1)
+
+                slopes = case.entries(case.expansion.slope_means, columns)
+                peak = largest(loading) / np.sqrt(case.entries(tables.kept, columns))
+                leverage = peak**2 + (largest(norms(true.z)) + peak * slopes) ** 2
+                length_a = np.sqrt(size_a**2 @ members.T) + ~own * seen.a.loose[:, None]
+                length_e = np.sqrt(size_e**2 @ members.T) + ~own * seen.moved.loose[:, None]
+                paired = 1 / (1 + (largest(loading) * largest(1 / loading.clip(1e-9))) ** 2)
+                paired = paired * (
+                    1
+                    - spectral(members[..., None] * true.z) ** 2
+                    - seen.error
+                    - length_a**2 / squares
+                )
+                of_cells = np.maximum(room_left(leverage, largest(np.abs(case.a))), own * paired)
+                yield "cells", of_cells, 1 - largest(1 - room)
+                mean = case.entries(case.refit.instrument.table, columns)
+                mean = np.where(own, mean + seen.a.radius[:, None] * slopes, seen.a.loose[:, None])
+                largest_a = np.minimum(largest(size_a) + peak * mean, length_a)
+                excess += (surplus(of_cells.clip(1e-9)) * (largest_a * length_e) ** 2).sum(axis=1)
+            bound = Inflation(case.refit, common).excess(case.points)[true.at]
+            yield "excess", (surplus(room) * case.products**2).sum(axis=1), excess, bound
+
+    assert holds(lemma, POWERS)["excess"] > 0.3

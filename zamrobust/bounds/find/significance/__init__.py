@@ -1,0 +1,1 @@
+"""Tunes and proposes the certificates that `bounds.check.significance` checks."""
