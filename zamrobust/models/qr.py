@@ -43,7 +43,7 @@ def merge_triangles(triangles: Sequence[Floats]) -> Floats:
     return _upper(np.asfortranarray(np.vstack(triangles)))
 
 
-def triangle(data: Floats, roots: Floats | None = None) -> Floats:
+def triangle(data: RowSource, roots: Floats | None = None) -> Floats:
     """R in `roots * data = QR`, without forming Q or copying the data."""
     triangles = []
     for rows in row_blocks(data):
