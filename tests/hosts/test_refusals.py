@@ -116,7 +116,7 @@ def test_results_that_were_pickled_are_still_plain(tmp_path):
 
 def test_optional_hosts_are_not_imported_for_other_results():
     code = (
-        "import sys, zamrobust.api.batch, zamrobust.hosts.statsmodels.glm;"
+        "import sys, zamrobust.api.batch, zamrobust.hosts.statsmodels.glm_host;"
         "assert not {'linearmodels', 'pyfixest'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from zamrobust.hosts.statsmodels.covariance import CovOptions
+from zamrobust.hosts.statsmodels.cov_options import CovOptions
 from zamrobust.models.covariance import Covariance
 from zamrobust.models.grouping import Grouping
 from zamrobust.models.linear.left_out.each_unit import EachUnit

@@ -17,7 +17,7 @@ from support.partitioned import MODELS, assert_same_audit, assert_same_fit, hous
 import zamrobust as zr
 from zamrobust.cli import main
 from zamrobust.partitioned import open_parquet
-from zamrobust.partitioned.table import BlockTable
+from zamrobust.partitioned.block_table import BlockTable
 
 DATA = households(600)
 WORKERS, MEMORY_LIMIT = 2, 400_000_000

@@ -13,7 +13,7 @@ from support.recipes import case
 import zamrobust as zr
 from zamrobust.formula import ranks, splines
 from zamrobust.models.base import ScoreMix
-from zamrobust.partitioned import host, model, open_parquet, table
+from zamrobust.partitioned import block_table, dask_host, dask_model, open_parquet
 
 DATA = households(600)
 
@@ -38,11 +38,11 @@ def test_fit_and_audit_match_memory(name):
 
 
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("held_entries", [table.MOST_HELD_ENTRIES, 100])
+@pytest.mark.parametrize("held_entries", [block_table.MOST_HELD_ENTRIES, 100])
 def test_solutions_match_memory_whether_or_not_rows_are_fetched(name, held_entries, monkeypatch):
-    monkeypatch.setattr(table, "MOST_HELD_ENTRIES", held_entries)
+    monkeypatch.setattr(block_table, "MOST_HELD_ENTRIES", held_entries)
     monkeypatch.setattr(ranks, "_LANDMARKS", 20)
-    monkeypatch.setattr(model, "_FEWEST_LEADERS", 1)
+    monkeypatch.setattr(dask_model, "_FEWEST_LEADERS", 1)
     fit, formula, param, options = MODELS[name]
     hosts = [fit(formula, data, **options).host for data in (split(DATA), DATA)]
     contrast = np.array([float(name == param) for name in hosts[0].names])
@@ -207,7 +207,7 @@ def test_data_that_change_between_passes_are_refused(monkeypatch):
     parts = [DATA[:300], DATA[300:]]
     data = dd.from_map(lambda at: parts[at], range(2), meta=DATA[:0])
     held = zr.ols("y ~ treat", data)
-    monkeypatch.setattr(host, "_MOST_LOCAL_ENTRIES", 0)
+    monkeypatch.setattr(dask_host, "_MOST_LOCAL_ENTRIES", 0)
     streamed = zr.ols("y ~ treat", data)
     found = streamed.audit("treat", targets="both", method="amip")["both"].amip
     parts[:] = [part[::-1] for part in parts]

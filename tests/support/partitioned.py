@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import zamrobust as zr
-from zamrobust.partitioned.model import PASS_COST
+from zamrobust.partitioned.dask_model import PASS_COST
 from zamrobust.search import restarts
 
 _OLS, _IV = "y ~ treat + gappy + region", "y ~ x + region + [took ~ treat + offer]"

@@ -10,7 +10,7 @@ import pandas as pd
 from zamrobust.api.fit import Fit
 from zamrobust.arrays import NO_ROWS, Floats
 from zamrobust.errors import InputError, LimitError, UnsupportedModelError
-from zamrobust.hosts.statsmodels.formulas import Options, group_columns
+from zamrobust.fitting.formula_options import Options, group_columns
 from zamrobust.models.grouping import Grouping
 from zamrobust.sample import Sample, snapshot
 
@@ -63,7 +63,7 @@ def from_equations(
         quantities: Smooth functions of `theta` by name. They join the coefficients.
         cov_type: `"HC0"` (the default), `"HC1"`, `"cluster"` or `"HAC"`.
     """
-    from zamrobust.hosts.own.equations import EquationHost, Equations
+    from zamrobust.fitting.equation_fits import EquationHost, Equations
 
     quantities = {} if quantities is None else quantities
     if not (isinstance(quantities, Mapping) and all(map(callable, [g, *quantities.values()]))):

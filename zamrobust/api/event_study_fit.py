@@ -8,7 +8,7 @@ import numpy as np
 
 from zamrobust.api.fit import Fit
 from zamrobust.errors import InputError
-from zamrobust.hosts.pyfixest.linear import SaturatedHost
+from zamrobust.hosts.pyfixest.feols_host import SaturatedHost
 from zamrobust.question.count_weighted import PeriodEffect
 from zamrobust.question.quantity import Quantity
 from zamrobust.question.wald_tests import JointTest

@@ -10,15 +10,17 @@ from zamrobust.api.event_study_fit import EventStudyFit
 from zamrobust.api.fit import Fit
 from zamrobust.api.margins_fit import MarginsFit
 from zamrobust.errors import InputError, UnsupportedModelError
+from zamrobust.fitting.formula_options import Options
+from zamrobust.fitting.huber_fits import huber_host
+from zamrobust.fitting.least_squares_fits import linear_host
+from zamrobust.fitting.likelihood_fits import likelihood_host
 from zamrobust.formula.offsets import with_offset_subtracted
 from zamrobust.formula.parsed import Formula
 from zamrobust.formula.syntax import parse_iv, parse_plain
 from zamrobust.hosts import adapt
 from zamrobust.hosts.base import Host
-from zamrobust.hosts.pyfixest.linear import SaturatedHost
-from zamrobust.hosts.statsmodels.formulas import Options, huber_host, linear_host
-from zamrobust.hosts.statsmodels.glm_formulas import likelihood_host
-from zamrobust.hosts.statsmodels.margins import is_margins
+from zamrobust.hosts.pyfixest.feols_host import SaturatedHost
+from zamrobust.hosts.statsmodels.margeff import is_margins
 
 
 def _caller() -> patsy.EvalEnvironment:
@@ -48,7 +50,7 @@ def _linear(formula: Formula, data: Any, options: Options, scope: patsy.EvalEnvi
         if not isinstance(data, require("dask.dataframe", "dask").DataFrame):
             raise InputError(f"The data must be a DataFrame, not a Dask {type(data).__name__}.")
         from zamrobust.api.partitioned import PartitionedFit
-        from zamrobust.partitioned.host import partitioned_host
+        from zamrobust.partitioned.dask_host import partitioned_host
 
         return PartitionedFit(partitioned_host(formula, data, options, scope), formula.text)
     return Fit(linear_host(formula, data, options, scope), formula.text)

@@ -12,7 +12,7 @@ from zamrobust.api.fit import Fit
 from zamrobust.arrays import Floats
 from zamrobust.errors import InputError
 from zamrobust.formula.columns import as_numbers
-from zamrobust.hosts.own.function import FunctionHost, Pipeline
+from zamrobust.hosts.function.function_host import FunctionHost, Pipeline
 from zamrobust.sample import Sample, snapshot
 
 _FEWEST_REFITS = 20

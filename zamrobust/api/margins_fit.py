@@ -5,7 +5,7 @@ from typing import Any
 from zamrobust.api.fit import Fit
 from zamrobust.errors import InputError
 from zamrobust.hosts.base import Host
-from zamrobust.hosts.statsmodels.margins import Margins
+from zamrobust.hosts.statsmodels.margeff import Margins
 from zamrobust.question.expression_parser import coefficient_at
 from zamrobust.question.marginal.get_margeff import ColumnEffect
 from zamrobust.question.quantity import Quantity

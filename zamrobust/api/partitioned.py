@@ -11,9 +11,9 @@ from zamrobust.arrays import Floats, Ints
 from zamrobust.errors import InputError, UnsupportedModelError
 from zamrobust.influence.scores import RowSet
 from zamrobust.partitioned.blocks import Rows
-from zamrobust.partitioned.host import PartitionedHost
-from zamrobust.partitioned.labels import rows_by_number
-from zamrobust.partitioned.source import changed_data
+from zamrobust.partitioned.column_types import changed_data
+from zamrobust.partitioned.dask_host import PartitionedHost
+from zamrobust.partitioned.row_numbers import rows_by_number
 from zamrobust.question.findings import Dropped
 
 

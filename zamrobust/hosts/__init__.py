@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from zamrobust.hosts.base import Host
-from zamrobust.hosts.refusals import (
+from zamrobust.hosts.unsupported_results import (
     full_name,
     names_tested_versions,
     points_to_from_function,
@@ -14,25 +14,25 @@ from zamrobust.hosts.refusals import (
 
 # Keyed by exact class, so that a subclass never passes for its parent. Imported on use.
 _ADAPTERS = {
-    "statsmodels.regression.linear_model.OLS": "statsmodels.linear.wrap_least_squares",
-    "statsmodels.regression.linear_model.WLS": "statsmodels.linear.wrap_least_squares",
-    "statsmodels.regression.linear_model.GLS": "statsmodels.linear.wrap_least_squares",
-    "statsmodels.sandbox.regression.gmm.IV2SLS": "statsmodels.linear.wrap_iv2sls",
-    "statsmodels.robust.robust_linear_model.RLM": "statsmodels.huber.wrap_rlm",
-    "statsmodels.genmod.generalized_linear_model.GLM": "statsmodels.glm.wrap_likelihood",
-    "statsmodels.discrete.discrete_model.Logit": "statsmodels.glm.wrap_likelihood",
-    "statsmodels.discrete.discrete_model.Probit": "statsmodels.glm.wrap_likelihood",
-    "statsmodels.discrete.discrete_model.Poisson": "statsmodels.glm.wrap_likelihood",
-    "linearmodels.iv.model.IV2SLS": "linearmodels.linear.wrap_iv",
-    "linearmodels.iv.model._OLS": "linearmodels.linear.wrap_iv",
-    "linearmodels.iv.absorbing.AbsorbingLS": "linearmodels.linear.wrap_absorbing",
-    "linearmodels.panel.model.PanelOLS": "linearmodels.linear.wrap_panel",
-    "linearmodels.panel.model.PooledOLS": "linearmodels.linear.wrap_panel",
-    "pyfixest.estimation.models.feols_.Feols": "pyfixest.linear.wrap_feols",
-    "pyfixest.estimation.models.feiv_.Feiv": "pyfixest.linear.wrap_feols",
-    "pyfixest.estimation.models.fepois_.Fepois": "pyfixest.glm.wrap_likelihood",
-    "pyfixest.estimation.models.felogit_.Felogit": "pyfixest.glm.wrap_likelihood",
-    "pyfixest.estimation.models.feprobit_.Feprobit": "pyfixest.glm.wrap_likelihood",
+    "statsmodels.regression.linear_model.OLS": "statsmodels.ols_host.wrap_least_squares",
+    "statsmodels.regression.linear_model.WLS": "statsmodels.ols_host.wrap_least_squares",
+    "statsmodels.regression.linear_model.GLS": "statsmodels.ols_host.wrap_least_squares",
+    "statsmodels.sandbox.regression.gmm.IV2SLS": "statsmodels.ols_host.wrap_iv2sls",
+    "statsmodels.robust.robust_linear_model.RLM": "statsmodels.rlm_host.wrap_rlm",
+    "statsmodels.genmod.generalized_linear_model.GLM": "statsmodels.glm_host.wrap_likelihood",
+    "statsmodels.discrete.discrete_model.Logit": "statsmodels.glm_host.wrap_likelihood",
+    "statsmodels.discrete.discrete_model.Probit": "statsmodels.glm_host.wrap_likelihood",
+    "statsmodels.discrete.discrete_model.Poisson": "statsmodels.glm_host.wrap_likelihood",
+    "linearmodels.iv.model.IV2SLS": "linearmodels.linearmodels_hosts.wrap_iv",
+    "linearmodels.iv.model._OLS": "linearmodels.linearmodels_hosts.wrap_iv",
+    "linearmodels.iv.absorbing.AbsorbingLS": "linearmodels.linearmodels_hosts.wrap_absorbing",
+    "linearmodels.panel.model.PanelOLS": "linearmodels.linearmodels_hosts.wrap_panel",
+    "linearmodels.panel.model.PooledOLS": "linearmodels.linearmodels_hosts.wrap_panel",
+    "pyfixest.estimation.models.feols_.Feols": "pyfixest.feols_host.wrap_feols",
+    "pyfixest.estimation.models.feiv_.Feiv": "pyfixest.feols_host.wrap_feols",
+    "pyfixest.estimation.models.fepois_.Fepois": "pyfixest.feglm_host.wrap_likelihood",
+    "pyfixest.estimation.models.felogit_.Felogit": "pyfixest.feglm_host.wrap_likelihood",
+    "pyfixest.estimation.models.feprobit_.Feprobit": "pyfixest.feglm_host.wrap_likelihood",
 }
 
 

@@ -19,7 +19,7 @@ def open_parquet(path: str | PathLike[str], scheduler: str | None = None) -> Ite
             client does the work, or else this process's threads.
     """
     frames = require("dask.dataframe", "dask")
-    from zamrobust.partitioned.keys import key_options
+    from zamrobust.partitioned.parquet_keys import key_options
 
     try:
         frame = frames.read_parquet(path, **key_options(path))

@@ -16,10 +16,10 @@ from zamrobust.formula.parsed import Formula
 from zamrobust.formula.refusals import require_usable
 from zamrobust.formula.subset import compiled_condition, condition_code
 from zamrobust.formula.terms import names_in, used_columns
-from zamrobust.partitioned.design import Plan
+from zamrobust.partitioned.column_types import survey
+from zamrobust.partitioned.dask_tasks import each, fold, gather
+from zamrobust.partitioned.design_plan import Plan
 from zamrobust.partitioned.row_wise import PartitionedTable, require_row_wise
-from zamrobust.partitioned.source import survey
-from zamrobust.partitioned.tasks import each, fold, gather
 from zamrobust.sample import Sample
 
 

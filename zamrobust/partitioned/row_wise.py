@@ -15,7 +15,7 @@ from zamrobust.errors import UnsupportedModelError
 from zamrobust.formula import functions, operators
 from zamrobust.formula.expressions import OPERATORS, Call, Member, Table, columns_in, evaluate
 from zamrobust.formula.stateful import Scan
-from zamrobust.partitioned.tasks import each, gather
+from zamrobust.partitioned.dask_tasks import each, gather
 
 
 def _methods(names: str, accessor: str = "") -> list[Member]:

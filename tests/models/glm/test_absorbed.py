@@ -11,7 +11,7 @@ from scipy.special import expit
 import zamrobust as zr
 from zamrobust.arrays import NO_ROWS
 from zamrobust.errors import DegenerateFitError
-from zamrobust.hosts.statsmodels.covariance import CovOptions
+from zamrobust.hosts.statsmodels.cov_options import CovOptions
 from zamrobust.models import level_system
 from zamrobust.models.glm.absorbed import AbsorbedLikelihood
 from zamrobust.models.glm.families import Binomial, PowerVariance

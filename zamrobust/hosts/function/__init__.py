@@ -1,0 +1,1 @@
+"""The adapter for any estimator that a function of the frame can run again."""

@@ -1,0 +1,161 @@
+"""The user's own function of a frame, as a host: every refit is a call on the kept rows."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from zamrobust.arrays import Bools, Floats, Ints
+from zamrobust.errors import DegenerateFitError, InputError, ReproductionError
+from zamrobust.hosts.base import Host
+from zamrobust.hosts.function.reference_levels import Siblings
+from zamrobust.hosts.function.returned_values import Returned
+from zamrobust.hosts.function.row_descriptors import describe_rows, far_rows
+from zamrobust.models.base import Estimand, Model, kept_mask
+from zamrobust.models.function.estimand import FunctionEstimand
+from zamrobust.models.function.ranking import Ranking
+from zamrobust.models.grouping import Grouping
+from zamrobust.models.ledger import Answer, Ledger
+from zamrobust.sample import Sample
+
+_LONGEST_MESSAGE = 160
+_ROUNDING = 1e-8
+"""Threads may add in any order, so two answers may differ by this many standard errors."""
+
+
+def _take(data: Any, keep: Bools) -> Any:
+    return data.loc[keep].copy() if isinstance(data, pd.DataFrame) else data.filter(keep)
+
+
+@dataclass(frozen=True, eq=False)
+class Pipeline:
+    """The function, a frame of the kind that the user gave, and the options of `from_function`."""
+
+    function: Callable[[Any], Any]
+    data: Any
+    max_refits: int
+    n_jobs: int
+    scores: Mapping[str | None, Floats]
+    """By the estimate's name. Those under None are for whichever estimate is audited."""
+
+    def run(self, keep: Bools) -> Any:
+        return self.function(_take(self.data, keep))
+
+    def take(self, keep: Bools) -> "Pipeline":
+        scores = {name: values[keep] for name, values in self.scores.items()}
+        return replace(self, data=_take(self.data, keep), scores=scores)
+
+    def answer(self, terms: dict[str, float], siblings: Siblings, dropped: Ints) -> Answer:
+        try:
+            # The full sample has shown its warnings. Thousands of refits would repeat them.
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                keep = kept_mask(len(self.data), dropped)
+                returned = Returned(self.run(keep))
+                kept = partial(_take, self.data, keep)
+                if name := siblings.displaced(returned.names, returned.library_results, kept):
+                    return Answer(failure=f"{name!r} is gone, and may now be the reference level")
+                return returned.answer(terms)
+        except Exception as error:
+            message = " ".join(f"{type(error).__name__}: {error}".split())
+            return Answer(failure=message[:_LONGEST_MESSAGE].rstrip(".: "))
+
+    def given_scores(self, terms: dict[str, float]) -> Floats | None:
+        if None in self.scores:
+            return self.scores[None] * (sum(terms.values()) if len(terms) == 1 else 1)
+        if terms.keys() <= self.scores.keys():
+            return np.sum([weight * self.scores[name] for name, weight in terms.items()], axis=0)
+        return None
+
+
+class FunctionModel(Model):
+    """Each estimand has a budget of its own, so that no audit depends on an earlier one."""
+
+    grouping: Grouping | None = None
+
+    def __init__(self, pipeline: Pipeline, frame: pd.DataFrame, full: Returned) -> None:
+        self._pipeline, self._frame = pipeline, frame
+        self.nobs, self.n_params, self._names = len(frame), len(full.names), full.names
+        self._full = full
+
+    def identified(self) -> Bools:
+        return np.isfinite(self._full.params + self._full.errors) & (self._full.errors > 0)
+
+    def estimand(self, contrast: Floats) -> FunctionEstimand:
+        pipeline = self._pipeline
+        terms = {self._names[at]: float(contrast[at]) for at in np.flatnonzero(contrast)}
+        siblings = Siblings(terms, self._names, self._full.library_results, self._frame)
+        call, full = partial(pipeline.answer, terms, siblings), self._full.answer(terms)
+        ledger = Ledger(call, full, pipeline.max_refits, pipeline.n_jobs)
+        units = self.grouping or Grouping(np.arange(self.nobs))
+        columns = partial(describe_rows, self._frame)
+        ranking = Ranking(ledger, units, columns, pipeline.given_scores(terms))
+        return FunctionEstimand(ledger, ranking, partial(far_rows, self._frame))
+
+
+def _require_same(first: Returned, second: Returned) -> None:
+    if first.names != second.names:
+        finding = "different estimates"
+    else:
+        numbers = np.array([[it.params, it.errors] for it in (first, second)])
+        allowed = _ROUNDING * np.nan_to_num(np.abs(first.errors), posinf=0)
+        same = np.isclose(numbers[0], numbers[1], rtol=1e-12, atol=allowed, equal_nan=True)
+        if same.all():
+            return
+        kind, at = np.argwhere(~same)[0]
+        what = f"{'the standard error of ' * kind}{first.names[at]!r}"
+        finding = f"{numbers[0, kind, at]:.10g} and then {numbers[1, kind, at]:.10g} for {what}"
+    raise ReproductionError(
+        f"The function gave two answers on the same data: {finding}. An audit could not tell "
+        "that from the effect of dropping rows. Seed whatever is random inside the function, "
+        "as with np.random.default_rng(0) or the estimator's seed=."
+    )
+
+
+class FunctionHost(Host):
+    model: FunctionModel
+    only_contrasts = (
+        "from_function audits an estimate that the function returns, or a linear contrast of "
+        "them. Compute anything else in the function, and return it with its standard error."
+    )
+
+    def __init__(self, pipeline: Pipeline, sample: Sample) -> None:
+        self._pipeline, self.sample = pipeline, sample
+        everyone = np.ones(len(sample), dtype=bool)
+        self.results = pipeline.run(everyone)
+        full = Returned(self.results)
+        _require_same(full, Returned(pipeline.run(everyone)))
+        self.names, self.model = full.names, FunctionModel(pipeline, sample.frame(), full)
+        if unknown := pipeline.scores.keys() - {None, *self.names}:
+            raise InputError(f"scores has the column {unknown.pop()!r}, which names no estimate.")
+
+    def verify(self) -> None:
+        """Nothing is recomputed, so there is nothing to compare."""
+
+    def readable_results(self) -> Any:
+        return Returned(self.results).results()
+
+    def default_param(self) -> str | None:
+        return self.names[0] if len(self.names) == 1 else None
+
+    def dropping(self, grouping: Grouping | None) -> "FunctionHost":
+        host = copy(self)
+        host.model = copy(self.model)
+        host.model.grouping = grouping
+        return host
+
+    def estimand(self, label: str, contrast: Floats) -> Estimand:
+        estimand = self.model.estimand(contrast)
+        if not estimand.full.has_se:
+            raise DegenerateFitError(
+                f"The function gives {label!r} no finite, positive standard error."
+            )
+        return estimand
+
+    def refit(self, keep: Bools) -> "FunctionHost":
+        return FunctionHost(self._pipeline.take(keep), self.sample.take(keep))

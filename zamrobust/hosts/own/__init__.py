@@ -1,1 +1,0 @@
-"""The adapters for estimators that the user writes."""

@@ -1,0 +1,235 @@
+"""From a formula, a Dask frame and options to a fitted host."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import patsy
+from scipy import sparse
+
+from zamrobust.arrays import NO_ROWS, Bools, Ints
+from zamrobust.errors import DegenerateFitError, InputError, UnsupportedModelError
+from zamrobust.fitting.formula_options import Options
+from zamrobust.fitting.least_squares_fits import split_instruments
+from zamrobust.formula.learnt import specs_of
+from zamrobust.formula.names import marked_names
+from zamrobust.formula.parsed import Formula
+from zamrobust.formula.refusals import no_complete_row
+from zamrobust.formula.subset import no_row_selected
+from zamrobust.formula.terms import categories_of
+from zamrobust.hosts.base import Host, Reported
+from zamrobust.hosts.statsmodels.cov_options import CovOptions
+from zamrobust.hosts.statsmodels.factor_coding import Coding, built_from
+from zamrobust.hosts.statsmodels.ols_host import require_weights
+from zamrobust.models.projection import Layout
+from zamrobust.models.qr import merge_triangles
+from zamrobust.partitioned import block_sums
+from zamrobust.partitioned.block_table import BlockTable
+from zamrobust.partitioned.blocks import Block
+from zamrobust.partitioned.dask_model import PartitionedModel
+from zamrobust.partitioned.dask_tasks import each, gather, on_cluster, persist
+from zamrobust.partitioned.design_plan import Plan
+from zamrobust.partitioned.group_sizes import (
+    Coder,
+    PartitionedGrouping,
+    cluster_of,
+    level_of,
+    sizes_of,
+)
+from zamrobust.partitioned.planning import make_plan
+from zamrobust.partitioned.row_numbers import Labels, PartitionedSample
+from zamrobust.results import Estimates, Heading, build_results
+
+_COV_TYPES = ("nonrobust", "HC0", "HC1", "cluster")
+_MOST_LOCAL_ENTRIES = 50_000_000
+"""Without workers that spill to disk, a larger design is built anew for each pass."""
+
+
+@dataclass(frozen=True, eq=False)
+class Specification:
+    data: Any
+    """The user's Dask frame."""
+    plan: Plan
+    options: Options
+    outcome: str
+    coding: Coding
+    endogenous: Ints
+    pinned: dict[str, Bools]
+    """For each factor that can lose levels, those that incomplete rows keep in the design."""
+    recoding: Any
+    """The sparse matrix from the plan's columns to those that are left after earlier drops."""
+
+
+def _overview(coders: Sequence[Coder], block: Block) -> list[Any]:
+    return [block_sums.factor_of(block), *(sizes_of(coder, block) for coder in coders)]
+
+
+def _merge_overviews(parts: list[list[Any]]) -> list[Any]:
+    return [
+        merge_triangles([part[0] for part in parts]),
+        *block_sums.add([part[1:] for part in parts]),
+    ]
+
+
+def _results(model: PartitionedModel, outcome: str, names: list[str], options: CovOptions) -> Any:
+    projection, rank = model.whole, model.whole.basis.rank
+    (scale,), dof = model.covariance.adjust(model.nobs, rank, NO_ROWS)
+    meat = model.meat(projection, NO_ROWS, projection.fitted, projection.residual)
+    transform = projection.basis.transform
+    facts = {
+        "Model": "Least squares" if model.layout.instruments is None else "2SLS",
+        "No. Observations": f"{model.nobs:,}",
+        "Df Residuals": f"{model.nobs - rank:,}",
+        "Covariance Type": options.cov_type,
+    }
+    if options.clusters:
+        facts["No. Clusters"] = f"{options.clusters[0].count:,}"
+    unidentified = [name for name, ok in zip(names, model.identified(), strict=True) if not ok]
+    notes = [f"Not identified: {', '.join(unidentified)}."] if unidentified else []
+    return build_results(
+        Estimates(names, projection.coefficients, scale * transform @ meat @ transform.T, dof),
+        Heading(outcome, facts, notes, "on a Dask frame"),
+        nobs=model.nobs,
+        df_resid=model.nobs - rank,
+        cov_type=options.cov_type,
+        use_t=options.use_t,
+    )
+
+
+class PartitionedHost(Host):
+    model: PartitionedModel
+
+    def __init__(self, specification: Specification, table: BlockTable) -> None:
+        self.specification, self.table = specification, table
+        spec, pinned = specs_of(specification.plan.formula)[1], specification.pinned
+        self.weights_column = specification.options.weights
+        self.names = marked_names(specification.coding.names, spec)
+        options, width = specification.options, len(self.names)
+        coders: list[Coder] = [partial(level_of, *pair) for pair in enumerate(pinned.values())]
+        coders += [cluster_of] * (options.cluster is not None)
+        factor, *sizes = table.reduce(partial(_overview, coders), _merge_overviews)
+        named = zip([*pinned, repr(options.cluster)], coders, sizes, strict=False)
+        groupings = tuple(PartitionedGrouping(name, table, by, n) for name, by, n in named)
+        self._levels = groupings[: len(pinned)]
+        cov_options = options.covariance(groupings[len(pinned) :])
+        layout = Layout.of(width, specification.endogenous, table.width - width - 1)
+        if not factor[:, :width].any():
+            raise DegenerateFitError("Every regressor is zero in every row.")
+        covariance = cov_options.covariance(specification.coding.count(self._levels))
+        self.model = PartitionedModel(table, layout, factor, covariance)
+        self.sample = PartitionedSample(Labels(table))
+        self.results = results = _results(
+            self.model, specification.outcome, self.names, cov_options
+        )
+        self.reported = Reported.of(results.params, results.cov_params(), results.inference_dof)
+
+    def refit(self, keep: Bools) -> "PartitionedHost":
+        return self.without(np.flatnonzero(~keep))
+
+    def without(self, dropped: Ints) -> "PartitionedHost":
+        """A fresh fit of the other rows, with the columns that the formula would still build."""
+        old = self.specification
+        coding, recoding = old.coding.without(self._levels, dropped)
+        endogenous = built_from(old.endogenous, recoding)
+        others = sparse.identity(self.table.width - len(self.names))
+        recoding = sparse.csc_array(sparse.block_diag([recoding, others]))
+        new = replace(old, coding=coding, endogenous=endogenous, recoding=old.recoding @ recoding)
+        return PartitionedHost(new, self.table.without(dropped, recoding))
+
+
+def _column_name(given: Any, role: str) -> Any:
+    if role == "cluster" and isinstance(given, list | tuple) and len(given) == 2:
+        raise UnsupportedModelError("Two-way clustering is not supported on a Dask frame.")
+    if role == "cluster" and isinstance(given, list | tuple) and len(given) == 1:
+        given = given[0]
+    if given is not None and not pd.api.types.is_scalar(given):
+        raise UnsupportedModelError(
+            f"On a Dask frame, {role} must be a column's name. Add the values with assign()."
+        )
+    return given
+
+
+def _supported(formula: Formula, options: Options) -> Options:
+    if options.absorb is not None or formula.effects:
+        raise UnsupportedModelError(
+            "absorb= is not supported on a Dask frame, nor are effects after a bar. Write them as "
+            "C(...) terms."
+        )
+    cov_type = options.covariance().cov_type
+    if cov_type not in _COV_TYPES:
+        raise UnsupportedModelError(
+            f"{cov_type} errors are not supported on a Dask frame. Use {', '.join(_COV_TYPES)}."
+        )
+    weights, cluster = (_column_name(getattr(options, it), it) for it in ("weights", "cluster"))
+    return replace(options, weights=weights, cluster=cluster)
+
+
+def _with_subset(data: Any, subset: Any) -> tuple[Any, str | None]:
+    """The frame and the condition. A mask becomes a column, so it is read with its partition."""
+    if subset is None or isinstance(subset, str):
+        return data, subset
+    if not hasattr(subset, "__dask_graph__") or subset.ndim != 1:
+        raise UnsupportedModelError(
+            "On a Dask frame, subset must be a condition such as 'year > 2002', or a Dask Series."
+        )
+    return data.assign(**{"(subset)": subset}), "(subset)"
+
+
+def _codes(plan: Plan, factors: Sequence[str], frame: pd.DataFrame) -> list[Ints]:
+    return [plan.factors[it].values(frame).codes if len(frame) else NO_ROWS for it in factors]
+
+
+def _block(plan: Plan, factors: Sequence[str], partition: pd.DataFrame) -> Block:
+    block = plan.block(partition)
+    if block.rows.weights is not None:
+        # A partition may have no rows.
+        require_weights(np.append(block.rows.weights, 1), str(plan.weights))
+    if not factors:
+        return block
+    levels = np.column_stack(_codes(plan, factors, plan.frame(partition).loc[block.places]))
+    return replace(block, rows=replace(block.rows, levels=levels))
+
+
+def _incomplete_levels(plan: Plan, factors: Sequence[str], partition: pd.DataFrame) -> list[Ints]:
+    frame = plan.frame(partition).drop(plan.block(partition).places)
+    return [np.unique(codes[codes >= 0]) for codes in _codes(plan, factors, frame)]
+
+
+def partitioned_host(
+    formula: Formula, data: Any, options: Options, scope: patsy.EvalEnvironment
+) -> PartitionedHost:
+    # A Dask frame can be edited in place, and a copy costs nothing.
+    options, (data, subset) = (
+        _supported(formula, options),
+        _with_subset(data.copy(), options.subset),
+    )
+    weights, cluster = options.weights, options.cluster
+    plan, partitions, size = make_plan(formula, data, weights, cluster, subset, scope)
+    outcome, regressors, *instruments = specs_of(plan.formula)
+    names, endogenous, excluded = list(regressors.column_names), NO_ROWS, NO_ROWS
+    if instruments:
+        endogenous, excluded = split_instruments(names, instruments[0].column_names)
+    plan, width = replace(plan, excluded=excluded), len(names) + len(excluded) + 1
+    factors = [it for it in categories_of(regressors) if plan.factors[it].can_lose_levels]
+    blocks = each(partial(_block, plan, factors), partitions)
+    if on_cluster() or size * width <= _MOST_LOCAL_ENTRIES:
+        blocks = persist(blocks)
+    table = BlockTable(blocks, width)
+    if not table.nobs and weights is not None:
+        raise InputError("No row is complete, or every weight is zero in the rows that are.")
+    if not table.nobs:
+        raise no_complete_row(plan.types) if subset is None else no_row_selected()
+    pinned = {code: np.zeros(len(categories_of(regressors)[code]), dtype=bool) for code in factors}
+    if table.nobs < size and any(plan.factors[it].unused is None for it in factors):
+        for found in gather(each(partial(_incomplete_levels, plan, factors), partitions)):
+            for code, levels in zip(factors, found, strict=True):
+                pinned[code][levels] = plan.factors[code].unused is None
+    contrasts = {code: plan.factors[code].contrast() for code in factors}
+    coding, same = Coding.of(regressors, contrasts), sparse.csc_array(sparse.identity(width))
+    specification = Specification(
+        data, plan, options, outcome.column_names[0], coding, endogenous, pinned, same
+    )
+    return PartitionedHost(specification, table)
