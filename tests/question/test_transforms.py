@@ -52,6 +52,7 @@ def effect(frame, variable, made, others="z"):
         ("age", lambda d: ((d.age - 40) * (d.z - 1)).round()),
         ("age", lambda d: d.age**2 * d.z),
         ("age", lambda d: np.log(d.exact)),
+        ("age", lambda d: (d.exact - 27).clip(0)),
         ("age", lambda d: (d.exact - 40) ** 3),
         ("t", lambda d: d.t * d.z),
         ("arm", lambda d: (d.arm == "old") * d.z),

@@ -22,8 +22,10 @@ _MOST_TURNS = 2
 _NEARLY_EXACT, _BEYOND_CHANCE = 0.02, 0.2
 # Rounding a product of standardised columns to one decimal leaves about half of this share.
 _LEFT_BY_PRODUCT = 0.1
-# With fewer rows than this for each of its terms, a curve follows the waves of a trend too.
-_ROWS_PER_TERM = 10
+# With fewer rows than these, in all and in each piece, a curve follows the waves of a trend too.
+_FEWEST_FOR_CURVE, _ROWS_PER_PIECE = 60, 20
+# Enough pieces to follow a kink or a logarithm.
+_MOST_PIECES = 20
 # A sum that was saved with three or four digits leaves less than this share.
 _LEFT_BY_SUM = 0.01
 # Of a standardised column in single precision, an exact fit leaves less than this.
@@ -80,10 +82,11 @@ def _is_noisy_curve(x: Floats, column: Floats) -> bool:
 
     A series that trends with x leaves slow waves around such a curve, and not noise.
     """
-    ranks = _standardised(_ranks(x[:, None])[:, 0])
-    curves = [base**power for base in (x, ranks) for power in (1, 2, 3)]
-    if len(x) < _ROWS_PER_TERM * len(curves):
+    if len(x) < _FEWEST_FOR_CURVE:
         return False
+    pieces = min(len(x) // _ROWS_PER_PIECE, _MOST_PIECES)
+    knots = np.quantile(x, np.arange(pieces) / pieces)
+    curves = [x**2, x**3, *((x - knot).clip(0) for knot in knots)]
     is_close = _roughness(_ranks(column)) < _NEARLY_EXACT
     is_curved = _roughness(_left_by([x], column)) < _BEYOND_CHANCE
     leaves_noise = _roughness(_left_by(curves, column)) > _NOISE
@@ -194,7 +197,8 @@ def require_nothing_premade(
     if np.ptp(offset) and _offset_follows(x, offset, regressors.matrix[:, places]):
         raise InputError(
             f"The offset or exposure is a function of {name}, or nearly, and the model does not "
-            f"know that. Write it in the formula in terms of {name}, as in offset(log({name}))."
+            f"know that. Give {name} its own term in the formula, in place of that offset. To hold "
+            "the offset fixed, audit an expression of the coefficients instead."
         )
     names, matrix = [*regressors.names, *inputs], regressors.matrix
     if inputs.size:
