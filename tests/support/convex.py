@@ -1,6 +1,7 @@
 """Likelihood and Huber refits from the textbook formulas, in batches. No code of ours is used."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,8 @@ from scipy import special, stats
 
 import zamrobust as zr
 from zamrobust.bounds.budget import Budget
-from zamrobust.bounds.convex.method import HuberBound, LikelihoodBound
+from zamrobust.bounds.check.kernel.proved import UnprovableError
+from zamrobust.bounds.find.convex.convex_bounds import HuberBound, LikelihoodBound
 from zamrobust.models.grouping import Grouping
 from zamrobust.question.targets import named_target
 from zamrobust.question.units import Units
@@ -191,14 +193,20 @@ class Regression:
             0.975
         ) * se
 
-    def bound(self, estimand, name, null, most, certify):
-        """What the convex proofs alone give for the named target."""
-        grouped = self.units.max() + 1 < len(self.units)
-        units = Units(len(self.units), Grouping(self.units) if grouped else None)
+    def bound(self, estimand, name, null, most, certify, finder=object):
+        """What the convex proofs alone give for the named target, with finders of one class."""
         kind = HuberBound if self.kind == "huber" else LikelihoodBound
-        method = kind(estimand, units, most, Budget(certify))
+        method = kind(estimand, self.dropping(), most, Budget(certify))
         target = named_target(name, estimand.full, 0.95, null)
-        return method.prove(target, 1, most).lower_bound if method.applies(target) else 1
+        if not method.applies(target):
+            return 1
+        with np.errstate(all="ignore"), suppress(UnprovableError):
+            method.finders = [each for each in method.finders if isinstance(each, finder)]
+        return method.prove(target, 1, most).lower_bound
+
+    def dropping(self):
+        grouped = self.units.max() + 1 < len(self.units)
+        return Units(len(self.units), Grouping(self.units) if grouped else None)
 
 
 def random_regression(seed, rows, units=None, kind=None):

@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from zamrobust.bounds.budget import Budget
-from zamrobust.bounds.convex.method import HuberBound, LikelihoodBound
 from zamrobust.bounds.enumeration.sizes import Enumeration
 from zamrobust.bounds.experiments.cell_means import CellMeans
 from zamrobust.bounds.experiments.strata import StratifiedSign
+from zamrobust.bounds.find.convex.convex_bounds import HuberBound, LikelihoodBound
 from zamrobust.bounds.find.sign.method import RegressionSign
 from zamrobust.bounds.find.significance.method import RegressionSignificance
 from zamrobust.bounds.proof import Proof, ProofMethod, SharedWork, Stage

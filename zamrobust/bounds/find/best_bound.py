@@ -33,6 +33,8 @@ class Effort(NamedTuple):
     retries: int = 0
     """Near misses that do not rule their count out, for finders that learn from each attempt."""
     affordable: Callable[[], bool] = lambda: True
+    boldness: float = 1.0
+    """The most of the way to a count that has failed which the next attempt may go."""
 
 
 class BestBound:
@@ -79,6 +81,8 @@ class BestBound:
                 break
             if hope is None or math.isnan(hope):
                 hope = (self._count + failed) / 2
+            if failed <= self.most:
+                hope = min(hope, self._count + effort.boldness * (failed - self._count))
             count = int(min(max(hope, least), failed - 1))
             try:
                 proved, hope = attempt(count)

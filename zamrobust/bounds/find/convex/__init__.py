@@ -1,0 +1,1 @@
+"""Finders of certificates for likelihood models and Huber regression."""
