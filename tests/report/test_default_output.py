@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from statsmodels.genmod.families import Binomial
 
 import zamrobust as zr
 
@@ -134,6 +135,23 @@ def test_notes_name_the_clusters_only_where_that_is_certain(panel, columns, note
     model = smf.ols("y ~ x", data[["x", "y", *columns]])
     results = model.fit(cov_type="cluster", cov_kwds={"groups": codes})
     assert note in zr.audit(results, "x", method="amip").to_markdown()
+
+
+@pytest.mark.parametrize(
+    ("terms", "note"),
+    [
+        ("factor(year) + state", "errors. Dummies for year and state."),
+        ("C(np.round(z))", "errors. Significance"),
+    ],
+)
+def test_notes_name_the_dummies_of_plain_columns(panel, terms, note):
+    assert note in zr.ols(f"y ~ x + {terms}", panel).audit("x", method="amip").to_markdown()
+
+
+def test_a_binomials_trials_are_not_called_weights(panel):
+    data = panel.assign(won=panel.year % 4 + 1, trials=panel.year + 6).eval("lost = trials - won")
+    results = smf.glm("won + lost ~ x", data, family=Binomial()).fit()
+    assert "Weighted" not in zr.audit(results, "x", method="amip").to_markdown()
 
 
 def test_notes_use_the_names_that_pyfixest_keeps(panel):

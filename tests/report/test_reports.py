@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from support.recipes import case
 
 import zamrobust as zr
-from zamrobust.report import wording
+from zamrobust.report import number_formats
 
 NAME = "a_b & 5% <i>$"
 
@@ -179,7 +179,7 @@ def test_a_number_keeps_its_side_of_the_null(audit, value, scale, null):
         se=audit.se * scale,
         settings=replace(audit.settings, null=null),
     )
-    shown = float(wording.number(scaled, value).replace(",", ""))
+    shown = float(number_formats.number(scaled, value).replace(",", ""))
     assert np.sign(shown - null) == np.sign(value - null)
     assert shown == pytest.approx(value, rel=0.06, abs=scaled.se / 10)
 
@@ -190,7 +190,7 @@ def test_every_format_of_many_audits(data):
     table = zr.AuditTable({NAME * 9: table["t"], **table})
     assert repr(table) == str(table) == table.to_text() and table.to_text().isascii()
     assert max(map(len, f"{table}\n{table.summary()!r}".splitlines())) <= 100
-    fit = wording.estimate_with_se(table["x"], table["x"]).split()[0]
+    fit = number_formats.estimate_with_se(table["x"], table["x"]).split()[0]
     assert all(fit in text for text in (table.to_markdown(), table.to_latex(), table.to_html()))
     assert "<i>" not in table._repr_html_() + table.summary()._repr_html_()
     assert NAME in table.summary()

@@ -11,11 +11,13 @@ from zamrobust.arrays import Floats
 from zamrobust.hosts.cluster_names import fitted_columns, named_as_in
 from zamrobust.models.base import Model
 from zamrobust.models.covariance import Covariance
+from zamrobust.models.glm.likelihood import Likelihood
 from zamrobust.models.grouping import Grouping
 from zamrobust.sample import Sample
 
 _CLASSICAL = ("nonrobust", "unadjusted", "homoskedastic", "iid")
-_DUMMY = re.compile(r"C\((\w+)[^:]*\]")
+_DUMMY = re.compile(r"(?:(?:C|factor|as\.factor)\((\w+)[,)][^:]*|(\w+)\[T\.[^:]*)\]")
+"""A level of one column, as `C(year)[T.2001]` or `state[T.Ohio]`, and not of an expression."""
 
 
 @dataclass(frozen=True)
@@ -70,8 +72,12 @@ def _scale_of(column: pd.Series, weights: Floats) -> float | None:
     return scale if is_multiple else None
 
 
-def _weights(weights: Floats | None, sample: Sample) -> str:
+def _weights(model: Model, sample: Sample) -> str:
     """Most libraries forget the weights' column, and linearmodels also rescales them."""
+    weights = model.weights
+    if isinstance(model, Likelihood):
+        # Its own weights include a binomial's trials, which the user did not give as weights.
+        weights = model.rows.frequencies * model.rows.precisions
     if weights is None or weights.min() == weights.max():
         return ""
     scales = {it.name: scale for it in fitted_columns(sample) if (scale := _scale_of(it, weights))}
@@ -84,7 +90,7 @@ def _weights(weights: Floats | None, sample: Sample) -> str:
 def _effects(
     factors: Sequence[Grouping], names: Sequence[str], coefficients: Sequence[str], sample: Sample
 ) -> str:
-    dummies = [found[1] for found in map(_DUMMY.fullmatch, coefficients) if found]
+    dummies = [found[1] or found[2] for found in map(_DUMMY.fullmatch, coefficients) if found]
     absorbed = names or _grouped_by(factors, sample)
     if factors and not absorbed:
         return f"fixed effects ({_counts(factors)} levels)"
@@ -106,6 +112,6 @@ def describe_fit(
     return FitDescription(
         _errors(covariance, cov_type, sample),
         f"{_counts(clusters)} clusters" * bool(clusters),
-        f"weighted by {weights_column}" if weights_column else _weights(model.weights, sample),
+        f"weighted by {weights_column}" if weights_column else _weights(model, sample),
         _effects(getattr(model, "factors", ()), effect_names, coefficients, sample),
     )

@@ -45,9 +45,8 @@ class Provenance:
 
     @cached_property
     def fit_description(self) -> FitDescription:
-        model, errors = self._model, (self._covariance, self.cov_type)
         names = self._coefficients, self._weights_column, self._effect_names
-        phrases = describe_fit(model, self._sample, *errors, *names)
+        phrases = describe_fit(self._model, self._sample, self._covariance, self.cov_type, *names)
         return replace(phrases, zero_weights=self._zero_weights)
 
     @property

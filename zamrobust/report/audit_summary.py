@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from zamrobust.auditing import AuditResult
 from zamrobust.question.findings import Dropped, Finding
-from zamrobust.report import unit_names, who_carries, wording
+from zamrobust.report import number_formats, unit_names, who_carries, wording
 from zamrobust.report.dropped_rows import count_rows
 from zamrobust.report.markup.prose import Prose, prose_of
 from zamrobust.report.subject import Subject
@@ -19,12 +19,13 @@ def _opening(subject: Subject, name: str) -> Iterator[str]:
     errors = subject.fit_description.errors_in_full
     sample = wording.sample_size(audit) + f", with {errors}" * bool(errors)
     if test is None:
-        fit = wording.fit(audit, audit, "first-stage F")
+        fit = number_formats.fit(audit, audit, "first-stage F")
         yield f"The estimate{f' for {name}' * (name != 'estimate')} is {fit}, from {sample}."
         if audit.null != 0 or audit.level != wording.USUAL_LEVEL:
-            yield f"Tests are against {audit.null:g}, at the {wording.test_size(audit)} level."
+            size = number_formats.test_size(audit)
+            yield f"Tests are against {audit.null:g}, at the {size} level."
         return
-    yield f"For the {name}, {wording.test_result(audit, test)}, from {sample}."
+    yield f"For the {name}, {number_formats.test_result(audit, test)}, from {sample}."
     if test.fixed:
         yield f"That is {'above' if test.rejects else 'below'} the threshold of {test.threshold:g}."
 
@@ -48,9 +49,9 @@ def _mechanism(audit: AuditResult, refit: Dropped) -> str:
 
 
 def _dropping(audit: AuditResult, dropped: Dropped) -> str:
-    share = wording.percent(dropped.share or 0)
+    share = number_formats.percent(dropped.share or 0)
     if audit.unit is not None:
-        share += f", with {wording.plural(count_rows(audit, dropped), 'row')}"
+        share += f", with {number_formats.plural(count_rows(audit, dropped), 'row')}"
     who = "; ".join(filter(None, [unit_names.of_set(audit, dropped), share]))
     return f"Dropping {wording.counted(audit, dropped.n_drop or 0)} ({who})"
 
@@ -66,7 +67,7 @@ def _minimum(subject: Subject, finding: Finding, first: bool) -> str:
 
 
 def _targets(subject: Subject, findings: list[Finding]) -> Iterator[str]:
-    """A passage for each set. Targets that one set meets, or that none does, share one."""
+    """Sentences for each target. Targets with the same set and bound are told together."""
     audit, alike = subject.result, dict[object, list[Finding]]()
     for finding in findings:
         best = wording.confirmed(audit, finding)
@@ -80,7 +81,7 @@ def _targets(subject: Subject, findings: list[Finding]) -> Iterator[str]:
             yield f"As for making {what} {wording.listed(outcomes, 'or')}, {bracket}."
             continue
         yield f"{_dropping(audit, best)} makes {what} {wording.listed(outcomes)}:"
-        yield f"{lead}{wording.fit(audit, best)}."
+        yield f"{lead}{number_formats.fit(audit, best)}."
         yield (minimum := _minimum(subject, finding, not proved))
         if mechanism != (mechanism := _mechanism(audit, best)):
             yield mechanism
@@ -94,7 +95,7 @@ def _weakness(audit: AuditResult, findings: list[Finding]) -> str:
         return ""
     collapsed = max(weak) < _COLLAPSED and not wording.is_weak(audit)
     return (
-        f"Where F is below {wording.WEAK_FIRST_STAGE} the first stage "
+        f"Where F is below {number_formats.WEAK_FIRST_STAGE} the first stage "
         f"{'has collapsed' if collapsed else 'is weak'}, and the estimate is unreliable."
     )
 

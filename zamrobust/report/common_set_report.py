@@ -6,7 +6,7 @@ from dataclasses import replace
 from zamrobust.auditing import AuditResult
 from zamrobust.errors import InputError
 from zamrobust.question.findings import CommonFinding, Dropped
-from zamrobust.report import table_cells, unit_names, wording
+from zamrobust.report import number_formats, table_cells, unit_names, wording
 from zamrobust.report.markup.plain_table import Table
 from zamrobust.report.markup.prose import Prose, prose_of
 from zamrobust.report.subject import Subjects, results_of
@@ -21,8 +21,8 @@ def with_common_set(common: CommonFinding, audits: Audits) -> dict[str, AuditRes
     shown = {}
     for label, audit in audits.items():
         refit = {name: getattr(common.refits[label], name) for name in Dropped.__dataclass_fields__}
-        sizes = {"n_drop": common.n_drop, "share": common.share, "lower_bound": common.lower_bound}
-        finding = replace(audit[common.target], **(refit | sizes))
+        refit |= {"n_drop": common.n_drop, "share": common.share}
+        finding = replace(audit[common.target], lower_bound=common.lower_bound, **refit)
         settings = replace(audit.settings, method="search")
         shown[label] = replace(
             audit,
@@ -84,7 +84,7 @@ def _refits(common: CommonFinding, audits: Audits) -> Iterator[str]:
             yield (
                 f"In {label}, dropping {wording.counted(audit, refit.n_drop)} of the set makes "
                 f"{wording.what(audit)} {wording.outcome(audit, common.target)}: "
-                f"{wording.fit(audit, audit)} becomes {wording.fit(audit, refit)}."
+                f"{number_formats.fit(audit, audit)} becomes {number_formats.fit(audit, refit)}."
             )
 
 

@@ -7,7 +7,7 @@ from pandas.api.types import is_list_like
 from zamrobust.auditing import AuditResult
 from zamrobust.errors import InputError
 from zamrobust.question.findings import Approximation, Dropped, Finding
-from zamrobust.report import wording
+from zamrobust.report import number_formats, wording
 from zamrobust.report.subject import Subjects
 from zamrobust.sample import suggestion
 
@@ -66,14 +66,14 @@ def filled(keys: Sequence[str], panels: Sequence[Sequence[dict[str, str]]]) -> l
 
 
 def _first_stage(fit: AuditResult | Dropped) -> str:
-    return wording.statistic(fit.first_stage) + "!" * wording.is_weak(fit)
+    return number_formats.statistic(fit.first_stage) + "!" * wording.is_weak(fit)
 
 
 def fit_cells(audit: AuditResult, fit: AuditResult | Dropped, prefix: str = "") -> dict[str, str]:
     return {
-        f"{prefix}estimate": wording.estimate_with_se(audit, fit)
+        f"{prefix}estimate": number_formats.estimate_with_se(audit, fit)
         + " (pole)" * wording.at_pole(fit),
-        f"{prefix}pvalue": wording.pvalue(fit.pvalue, audit.level),
+        f"{prefix}pvalue": number_formats.pvalue(fit.pvalue, audit.level),
         f"{prefix}first_stage": _first_stage(fit),
     }
 
@@ -81,7 +81,7 @@ def fit_cells(audit: AuditResult, fit: AuditResult | Dropped, prefix: str = "") 
 def set_cells(audit: AuditResult, dropped: Dropped, prefix: str = "") -> dict[str, str]:
     return {
         f"{prefix}n_drop": "not found" if dropped.n_drop is None else f"{dropped.n_drop:,}",
-        f"{prefix}share": "" if dropped.share is None else wording.percent(dropped.share),
+        f"{prefix}share": "" if dropped.share is None else number_formats.percent(dropped.share),
     } | fit_cells(audit, dropped, prefix)
 
 
@@ -108,7 +108,9 @@ def finding_cells(audit: AuditResult, finding: Finding) -> dict[str, str]:
 
 def first_stage_note(fits: Iterable[AuditResult | Dropped]) -> str:
     """Explains the column, and its mark if that occurs."""
-    weak = f'; "!": below {wording.WEAK_FIRST_STAGE}, so the instruments are weak in that fit'
+    weak = (
+        f'; "!": below {number_formats.WEAK_FIRST_STAGE}, so the instruments are weak in that fit'
+    )
     return f"F: the first-stage F statistic{weak * any(map(wording.is_weak, fits))}."
 
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 import pandas as pd
 
 from zamrobust.auditing import AuditResult
-from zamrobust.report import table_cells, unit_names, who_carries, wording
+from zamrobust.report import number_formats, table_cells, unit_names, who_carries, wording
 from zamrobust.report.subject import Subject, Subjects
 
 _Item = TypeVar("_Item")
@@ -104,7 +104,7 @@ def _fell_short(audit: AuditResult) -> bool:
 def _test(subject: Subject) -> str:
     audit = subject.result
     null = f", against a null of {audit.null:g}" * (audit.null != 0 and not audit.test)
-    return f"at the {wording.test_size(audit)} level{null}"
+    return f"at the {number_formats.test_size(audit)} level{null}"
 
 
 def _unidentified(subject: Subject) -> str:
@@ -168,7 +168,7 @@ def under_table(
 
 def group_sizes(table: pd.DataFrame) -> str:
     effective = table.attrs["effective_clusters"]
-    groups = f"{wording.plural(len(table), 'group')} of {table.index.name}"
+    groups = f"{number_formats.plural(len(table), 'group')} of {table.index.name}"
     return groups + f"; effective number of clusters {effective:,.1f}" * math.isfinite(effective)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from zamrobust.auditing import AuditResult
 from zamrobust.question.findings import Dropped, Finding
-from zamrobust.report import who_carries, wording
+from zamrobust.report import number_formats, who_carries, wording
 from zamrobust.report.markup.prose import Prose, prose_of
 from zamrobust.report.subject import Subjects
 
@@ -28,7 +28,7 @@ class _Case(NamedTuple):
 
     def size(self) -> str:
         count = wording.counted(self.audit, self.best.n_drop or 0)
-        return f"{count} ({wording.percent(self.share)}) in {self.label}"
+        return f"{count} ({number_formats.percent(self.share)}) in {self.label}"
 
 
 def _goal(case: _Case) -> str:
@@ -45,10 +45,10 @@ def _goal(case: _Case) -> str:
 def _found(goal: str, cases: list[_Case]) -> Iterator[str]:
     first, last = cases[0], cases[-1]
     if len(cases) == 1:
-        refit = wording.fit(first.audit, first.best)
+        refit = number_formats.fit(first.audit, first.best)
         yield f"To {goal} takes dropping {first.size()}, which gives {refit}."
     else:
-        middle = wording.percent(median(case.share for case in cases))
+        middle = number_formats.percent(median(case.share for case in cases))
         span = f"from {first.size()} to {last.size()}" + f" (median {middle})" * (len(cases) > 2)
         yield f"To {goal}, the sets found run {span}."
     exact = sum(case.finding.exact for case in cases)
@@ -80,7 +80,7 @@ def _caveats(cases: list[_Case], total: int) -> Iterator[str]:
         "The search ran out of refits in {}.": (
             lambda case: case.audit.effort and case.audit.effort.ran_out
         ),
-        f"The first-stage F is below {wording.WEAK_FIRST_STAGE} in some fits of {{}}.": (
+        f"The first-stage F is below {number_formats.WEAK_FIRST_STAGE} in some fits of {{}}.": (
             lambda case: wording.is_weak(case.audit) or wording.is_weak(case.best)
         ),
         f"In some refits of {{}} {wording.POLE}.": lambda case: wording.at_pole(case.best),
@@ -100,7 +100,7 @@ def summarize_table(subjects: Subjects) -> Prose:
         by_goal.setdefault(_goal(case), []).append(case)
     tested = [audit for audit in audits.values() if not wording.has_threshold(audit)]
     significant = sum(audit.significant for audit in tested)
-    sizes = {wording.test_size(audit) for audit in tested}
+    sizes = {number_formats.test_size(audit) for audit in tested}
     level = f" at the {sizes.pop()} level" if len(sizes) == 1 else ""
     zeros = [label for label, it in subjects.items() if it.fit_description.zero_weights]
     sentences = [

@@ -6,7 +6,7 @@ import pandas as pd
 
 from zamrobust.auditing import AuditResult
 from zamrobust.influence.concentration import FEW_UNITS, Concentration
-from zamrobust.report import unit_names, wording
+from zamrobust.report import number_formats, unit_names, wording
 from zamrobust.report.subject import Subject, Subjects
 
 _UNRELIABLE = "so clustered errors are unreliable"
@@ -17,9 +17,9 @@ def noun(one: Concentration) -> str:
 
 
 def percent(share: float) -> str:
-    """Whole percentages, which are never rounded to nothing or to all."""
+    """Whole percentages, never rounded to 0% or 100%."""
     if share < 0.01:
-        return wording.percent(share) if share >= 0.001 else "under 0.1%"
+        return number_formats.percent(share) if share >= 0.001 else "under 0.1%"
     return "over 99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
@@ -49,7 +49,7 @@ def _carried(audit: AuditResult, one: Concentration, is_first: bool) -> Iterator
     rest = f", ahead of {wording.listed(others)}" * bool(others)
     yield f"{lead}: {largest} holds {_share(one, one.largest_share)} of its variance{rest}."
     if one.without_largest is not None:
-        value = wording.value(audit, one.without_largest)
+        value = number_formats.value(audit, one.without_largest)
         yield f"Without {largest}{',' if audit.test else ' the estimate is'} {value}."
 
 

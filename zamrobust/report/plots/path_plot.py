@@ -12,7 +12,7 @@ from matplotlib.transforms import Bbox, TransformedBbox
 from zamrobust._util.options import require_count
 from zamrobust.auditing import AuditResult
 from zamrobust.question.findings import Dropped
-from zamrobust.report import wording
+from zamrobust.report import number_formats, wording
 from zamrobust.report.plots import style
 
 # Each size costs several refits in each direction, so large samples get fewer.
@@ -62,7 +62,7 @@ def _draw_path(ax: Axes, audit: AuditResult, path: pd.DataFrame, view: tuple[flo
         line, calm = part[~gone.shift(fill_value=False)], part[steady[part.index]]
         label = once("Most extreme refit found")
         ax.plot(line.n_drop, line.estimate, ".-", color=style.INK, markersize=5, label=label)
-        band = "_" if audit.test else once(f"Its {wording.level(audit)} interval")
+        band = "_" if audit.test else once(f"Its {number_formats.level(audit)} interval")
         ax.fill_between(
             calm.n_drop, calm.ci_low, calm.ci_high, color=style.INK, alpha=0.13, lw=0, label=band
         )
@@ -186,6 +186,6 @@ def plot_path(
     ax.xaxis.set_major_formatter(style.WHOLE_NUMBERS)
     dropped = "Rows" if audit.unit is None else f"Groups of {audit.unit}"
     ax.set_xlabel(style.across(ax, f"{dropped} dropped, of {audit.n_units:,}"))
-    ax.set_ylabel(style.text(style.measure(audit)[0].upper() + style.measure(audit)[1:], 40))
+    ax.set_ylabel(style.text(wording.capitalized(style.measure(audit)), 40))
     style.legend_below(ax)
     return style.finish(ax)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from matplotlib import rcParams
 from matplotlib.axes import Axes
@@ -11,13 +10,12 @@ from matplotlib.transforms import offset_copy
 
 from zamrobust.auditing import AuditResult
 from zamrobust.question.findings import Dropped
-from zamrobust.report import unit_names, wording
+from zamrobust.report import number_formats, unit_names, wording
 from zamrobust.report.markup.escaping import escape_mathtext, one_line
 from zamrobust.report.markup.prose import wrap
 
 INK, ACCENT, MUTED, FAINT, BAND = "#14375a", "#a83a0a", "#6b7280", "#aab3bf", "#d5e0ec"
 MARKERS = {"sign": "D", "significance": "s", "both": "^"}
-LEGEND: dict[str, Any] = {"fontsize": "small", "framealpha": 0.85}
 WHOLE_NUMBERS = "{x:,.0f}"
 # A refit whose standard error grows more than this, as when a first stage collapses, may run off
 # the axes. Making room for it would flatten everything else.
@@ -47,13 +45,13 @@ def size_in_points(ax: Axes) -> tuple[float, float]:
 
 
 def across(ax: Axes, words: object, size: float | None = None, indent: int = 0) -> str:
-    """The same, wrapped to the axes' width less the `indent` that long tick labels take."""
+    """`text`, wrapped to the axes' width less the `indent` that long tick labels take."""
     letters = size_in_points(ax)[0] / (_LETTER * (size or rcParams["font.size"]))
     return text(words, max(int(letters) - indent, 20))
 
 
 def short(words: object, width: int) -> str:
-    """The same on one line, cut short if need be."""
+    """Words on one line, cut short if need be, and safe from mathtext."""
     line = one_line(words)
     return escape_mathtext(line if len(line) <= width else f"{line[: width - 3]}...")
 
@@ -77,7 +75,7 @@ def legend_below(ax: Axes) -> None:
         bbox_transform=below,
         ncols=int(min(max(size_in_points(ax)[0] // 130, 1), 3)),
         frameon=False,
-        **LEGEND,
+        fontsize="small",
     )
 
 
@@ -107,7 +105,10 @@ def measure(audit: AuditResult) -> str:
 def caveat(audit: AuditResult, fit: AuditResult | Dropped) -> str:
     if fit.se is not None and math.isnan(fit.se) and not audit.test:
         return " (no SE)"
-    return f" (weak first stage, F = {wording.statistic(fit.first_stage)})" * wording.is_weak(fit)
+    return (
+        f" (weak first stage, F = {number_formats.statistic(fit.first_stage)})"
+        * wording.is_weak(fit)
+    )
 
 
 def statement(audit: AuditResult, target: str) -> str:

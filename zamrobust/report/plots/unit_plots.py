@@ -12,9 +12,11 @@ from zamrobust.report import unit_names, wording
 from zamrobust.report.plots import style
 
 _PIXELS = 300
+"""A grid of so many squares a side is finer than a marker, so one point in each is enough."""
 _BINS = 80
 _LABELLED_PER_TAIL = 2
 _SLIGHT_LEVERAGE = 0.1
+"""Groups below this part of the mean leverage do not set the scale."""
 
 
 class _Spot(NamedTuple):
@@ -26,7 +28,7 @@ class _Spot(NamedTuple):
 
 
 def _distinct(*coordinates: Floats) -> Ints:
-    """One point from each occupied square of a grid finer than a marker, so no outlier is lost."""
+    """One point from each occupied square of the grid, so that no outlier is lost."""
     pixels = np.zeros(len(coordinates[0]), dtype=np.intp)
     for values in coordinates:
         scaled = (values - values.min()) / (np.ptp(values) or 1)

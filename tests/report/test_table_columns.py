@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import zamrobust as zr
-from zamrobust.report import wording
+from zamrobust.report import number_formats
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +46,7 @@ def test_pvalues_have_the_refits_own_degrees_of_freedom(data, cov_type, use_t):
 @given(st.floats(0.9, 1.1), st.sampled_from([0.9, 0.95, 0.999]))
 def test_a_pvalue_is_not_rounded_across_the_size_of_the_test(ratio, level):
     size = round(1 - level, 12)
-    shown = wording.pvalue(ratio * size, level)
+    shown = number_formats.pvalue(ratio * size, level)
     if abs(ratio - 1) > 1e-4:
         assert (shown[0] == "<" or float(shown) < size) == (ratio < 1)
 
