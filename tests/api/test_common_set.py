@@ -8,7 +8,7 @@ import pytest
 import statsmodels.formula.api as smf
 
 import zamrobust as zr
-from zamrobust.search.common import _covering
+from zamrobust.search.covering import _covering
 
 OUTCOMES = ("lwage", "IQ", "educ")
 

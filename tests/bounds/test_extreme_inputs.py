@@ -16,7 +16,7 @@ from support.sign_problems import iv_sign_bound, sign_bound
 import zamrobust as zr
 from zamrobust.bounds import Prover
 from zamrobust.bounds.budget import Budget
-from zamrobust.bounds.enumeration.screens import Screens
+from zamrobust.bounds.enumeration.screen_choice import Screens
 from zamrobust.bounds.enumeration.sizes import Enumeration
 from zamrobust.bounds.prover import METHODS
 from zamrobust.errors import DegenerateFitError, InputError, NotConvergedError, NotEstimableError

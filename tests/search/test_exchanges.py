@@ -29,7 +29,7 @@ def slope(df):
 def test_an_exchange_gains_about_what_it_predicts(seed):
     df = panel(seed)
     audit = zr.audit(zr.ols("y ~ x", df, absorb="worker"), "x", targets="sign", method="amip")
-    question, start = audit.question, audit["sign"].amip.positions[:60]
+    question, start = audit._subject.question, audit["sign"].amip.positions[:60]
     (target,) = question.targets
     refits = Refits(question.estimand, question.units, [], len(df), lambda: None)
     trial = refits.attempt(start)
@@ -40,17 +40,34 @@ def test_an_exchange_gains_about_what_it_predicts(seed):
     assert gained == pytest.approx(plan.profit, rel=0.3)
 
 
-def test_crossed_effects_take_few_refits(monkeypatch):
-    sizes, attempt = [], Refits.attempt
-    monkeypatch.setattr(
-        Refits, "attempt", lambda own, it: sizes.append(len(it)) or attempt(own, it)
-    )
-    df = panel(0, 20_000)
-    audit = zr.audit(zr.ols("y ~ x", df, absorb=["worker", "firm"]), "x", targets="sign")
-    assert len(sizes) < 30
-    assert (
-        zr.ols("y ~ x", df.drop(index=audit["sign"].rows), absorb=["worker", "firm"]).params.x < 0
-    )
+def searched(fit, name):
+    """The set that the search alone finds for one target, and its count of refits."""
+    audit = fit.audit("x", targets=name, method="amip")
+    question = audit._subject.question
+    (target,) = question.targets
+    refits = Refits(question.estimand, question.units, [target], question.limit, lambda: None)
+    search = Search(refits, target, 1)
+    search.begin(refits.attempt(audit[name].amip.positions))
+    search.restart()
+    return refits.best[target], refits.count
+
+
+def test_crossed_effects_take_few_refits():
+    df, effects = panel(0, 20_000), ["worker", "firm"]
+    rows, count = searched(zr.ols("y ~ x", df, absorb=effects), "sign")
+    assert count < 30
+    assert zr.ols("y ~ x", df.drop(index=rows), absorb=effects).params.x < 0
+
+
+def test_uneven_clusters_take_few_refits():
+    rng, n = np.random.default_rng(0), 100_000
+    df = pd.DataFrame({"x": rng.normal(size=n), "g": (25 * rng.random(n) ** 2).astype(int)})
+    df["y"] = df.x * (0.2 + 0.1 * rng.normal(size=25)[df.g]) + rng.normal(size=n)
+    rows, count = searched(zr.ols("y ~ x", df, cluster="g"), "both")
+    print("COUNT", count)
+    rest = df.drop(index=rows)
+    after = smf.ols("y ~ x", rest).fit(cov_type="cluster", cov_kwds={"groups": rest.g})
+    assert after.conf_int().loc["x", 1] < 0
 
 
 def test_matched_pairs_need_no_more_rows_than_their_differences():
@@ -59,7 +76,7 @@ def test_matched_pairs_need_no_more_rows_than_their_differences():
     df["y"] = 0.15 * df.x + rng.normal(size=len(df))
     differences = np.sort(np.diff(df.y.to_numpy().reshape(-1, 2)).ravel())
     fewest = len(differences) - np.count_nonzero(np.cumsum(differences) < 0)
-    question = zr.ols("y ~ x", df, absorb="pair").audit("x", method="amip").question
+    question = zr.ols("y ~ x", df, absorb="pair").audit("x", method="amip")._subject.question
     target = next(it for it in question.targets if it.name == "sign")
     refits = Refits(question.estimand, question.units, [target], question.limit, lambda: None)
     Search(refits, target, 1).begin(refits.start)
@@ -70,7 +87,7 @@ def test_matched_pairs_need_no_more_rows_than_their_differences():
 def test_a_batch_across_few_clusters_costs_less_than_one_ranked_singly():
     df = panel(0, 20_000).assign(y=lambda df: df.y + 0.2 * df.x, state=lambda df: df.firm % 25)
     audit = zr.ols("y ~ x", df, cluster="state").audit("x", targets="both")
-    question, (target,) = audit.question, audit.question.targets
+    question, (target,) = audit._subject.question, audit._subject.question.targets
     refits = Refits(question.estimand, question.units, [], len(df), lambda: None)
     trial = refits.attempt(audit["both"].positions)
 

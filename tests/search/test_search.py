@@ -225,7 +225,11 @@ def test_an_outlier_that_inflates_the_error_is_found_in_large_data(no_proofs):
 def test_a_refit_without_a_wild_value_has_no_trace_of_it(column, absorb):
     data = economy()
     data.loc[data.index[0], column] = 1e13
-    estimand = zr.ols("y ~ x + c", data, absorb=absorb).audit("x", method="amip").question.estimand
+    estimand = (
+        zr.ols("y ~ x + c", data, absorb=absorb)
+        .audit("x", method="amip")
+        ._subject.question.estimand
+    )
     refit, rest = estimand.solve(np.array([0])), data.iloc[1:]
     expected = textbook(rest.y, columns(rest, ["x", "c"], absorb or ()))
     assert (refit.estimate, refit.se) == pytest.approx(expected, rel=1e-10)

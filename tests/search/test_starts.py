@@ -173,7 +173,7 @@ def test_a_set_met_by_the_way_at_the_limit_does_not_end_the_search(monkeypatch):
     )
     data = pd.DataFrame({"y": y, "x": x, "o": origin, "m": market})
     audit = likelihood("poisson", "y ~ x | o + m", data, cluster="o").audit("x", targets="both")
-    question, found = audit.question, audit["both"].positions
+    question, found = audit._subject.question, audit["both"].positions
     [target] = question.targets
     refits = Refits(question.estimand, question.units, [target], question.limit, lambda: None)
     idle = data.y.drop(found).nsmallest(question.limit - len(found)).index

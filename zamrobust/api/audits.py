@@ -8,8 +8,8 @@ import pandas as pd
 from zamrobust.api.output_formats import Exportable, ShowsFields
 from zamrobust.errors import DegenerateFitError, InputError, UnsupportedModelError
 from zamrobust.influence.concentration import concentrations
-from zamrobust.influence.points import Points
 from zamrobust.influence.scores import Influence
+from zamrobust.influence.unit_points import Points
 from zamrobust.models.ledger import completing
 from zamrobust.question.findings import Finding
 from zamrobust.report import wording
@@ -20,7 +20,7 @@ from zamrobust.report.frames_and_json import concentration_frame
 from zamrobust.report.markup.plain_table import Table
 from zamrobust.report.subject import Subject
 from zamrobust.report.table_cells import Choice
-from zamrobust.search.path import trace_path
+from zamrobust.search.extreme_path import trace_path
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

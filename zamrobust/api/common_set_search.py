@@ -12,7 +12,7 @@ from zamrobust.question.findings import CommonFinding, Dropped, UnitName
 from zamrobust.question.shared_rows import Overlap, overlap_of
 from zamrobust.question.units import Units, count_of
 from zamrobust.report.subject import Subject, Subjects
-from zamrobust.search.common import search_common
+from zamrobust.search.covering import search_common
 from zamrobust.search.refits import Refits
 
 

@@ -6,7 +6,12 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from zamrobust.bounds.each_group import without_each_group
-from zamrobust.influence.groups import STATISTICS, effective_clusters, leave_each_out, statistics
+from zamrobust.influence.group_leverage import (
+    STATISTICS,
+    effective_clusters,
+    leave_each_out,
+    statistics,
+)
 from zamrobust.models.base import kept_mask
 from zamrobust.question.question import Question
 from zamrobust.report.markup.escaping import escape_html

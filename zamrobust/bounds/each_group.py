@@ -5,8 +5,8 @@ import numpy as np
 from zamrobust.arrays import Floats
 from zamrobust.bounds.enumeration.downdates import Downdates
 from zamrobust.bounds.enumeration.screen import batch_size
+from zamrobust.bounds.enumeration.screen_choice import Screens
 from zamrobust.bounds.enumeration.screened_sets import LINEAR_OVERHEAD
-from zamrobust.bounds.enumeration.screens import Screens
 from zamrobust.models.base import Estimand
 from zamrobust.models.linear.model import LinearEstimand
 from zamrobust.question.units import Units

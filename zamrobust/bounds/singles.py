@@ -9,7 +9,7 @@ from zamrobust._util.progress import progress
 from zamrobust.arrays import NO_ROWS, Ints
 from zamrobust.bounds.budget import ENUMERATION
 from zamrobust.bounds.enumeration.screen import batch_size
-from zamrobust.bounds.enumeration.screens import Screens
+from zamrobust.bounds.enumeration.screen_choice import Screens
 from zamrobust.errors import DegenerateFitError, NotEstimableError
 from zamrobust.models.base import Estimand
 from zamrobust.models.linear.model import LinearEstimand

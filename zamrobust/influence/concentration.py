@@ -14,7 +14,7 @@ import pandas as pd
 from zamrobust.arrays import Floats, Ints, largest
 from zamrobust.errors import DegenerateFitError, NotEstimableError, UnsupportedModelError
 from zamrobust.hosts.cluster_names import named_as_in
-from zamrobust.influence.groups import effective_clusters, partial_leverage
+from zamrobust.influence.group_leverage import effective_clusters, partial_leverage
 from zamrobust.models.base import Changes, Estimand, Solution
 from zamrobust.models.grouping import Grouping
 from zamrobust.models.wald import WaldEstimand
@@ -24,6 +24,7 @@ from zamrobust.question.units import Units
 FEW_UNITS = 4
 """Fewer effective units than this are flagged. Clean data seldom are: see the manual's rates."""
 _MOST_LEADERS, _LEAST_LEADING_SHARE = 3, 0.1
+"""A report's sentence can name only a few units, and only those that matter."""
 # A score approximates a large group badly, so few groups are refitted if the work is small.
 _MOST_REFITTED_GROUPS, _MOST_REFIT_WORK = 15, 1e8
 

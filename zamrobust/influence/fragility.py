@@ -9,6 +9,7 @@ from zamrobust.arrays import Floats
 from zamrobust.models.distributions import normal_density
 
 _RESAMPLED_AT_ONCE = 2**18
+"""2 MB of indices: enough to hide NumPy's overhead, whatever the number of draws."""
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ _TREATMENTS = {"poor": "treatp", "nonpoor": "treatnp"}
 _HOUSEHOLD = ["Cind", "hhhage", "hhhsex", "p16", "hhhalpha", "hhhspouse", "indice", "hectareas"]
 _VILLAGE = ["village", "avg_shock", "yycali_1", "region_1", "vhhnum"]
 _TRIM = 10_000
+"""The authors dropped households whose consumption was this or more."""
 
 
 def _read(path: Path) -> pd.DataFrame:

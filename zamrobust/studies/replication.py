@@ -14,7 +14,7 @@ from zamrobust.errors import InputError
 from zamrobust.report import safe_csv
 from zamrobust.report.markup.prose import wrap
 from zamrobust.sample import suggestion
-from zamrobust.studies import cash_transfers, huber, microcredit, oregon
+from zamrobust.studies import cash_transfers, huber_against_ols, microcredit, oregon
 from zamrobust.studies.carriers import concentration_table, frame_with_concentration
 from zamrobust.studies.comparison import as_frame, compare
 from zamrobust.studies.folder import folder_contents, html_section
@@ -25,7 +25,7 @@ from zamrobust.studies.study import Case, Study
 STUDIES = {
     "microcredit": microcredit.STUDY,
     "cash-transfers": cash_transfers.STUDY,
-    "huber": huber.STUDY,
+    "huber": huber_against_ols.STUDY,
     "oregon": oregon.STUDY,
 }
 

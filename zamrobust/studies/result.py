@@ -12,6 +12,7 @@ from zamrobust.studies.comparison import IMPROVED, MATCH_RULE, MISMATCH, referen
 from zamrobust.studies.study import Study
 
 _MOST_DETAILS = 6
+"""More notes would bury the table. The CSV has them all."""
 
 
 def _fit(estimate: Any, se: Any, places: int) -> str:

@@ -1,4 +1,7 @@
-"""The quantity on subsets of the units. Any model can be refitted; least squares is updated."""
+"""The cooperative game that is valued: its players are the units, and its payoff the quantity.
+
+Any model can be refitted on a coalition. `linear_game` updates least squares instead.
+"""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -11,10 +14,12 @@ from zamrobust.errors import DegenerateFitError, LimitError
 from zamrobust.models.base import Estimand, kept_mask
 from zamrobust.question.units import Units
 from zamrobust.valuation.predictors import Predictor
-from zamrobust.valuation.quantities import Statistic
+from zamrobust.valuation.valued_quantities import Statistic
 
 MOST_WORK = 2e11
+"""In the units of `Estimand.cost`. A longer job is refused at once, and not left to run."""
 _CALL_COST = 1e5
+"""Python's overhead for one refit, in the same units."""
 
 
 def require_work(count: int, cost: float, job: str, advice: str) -> None:

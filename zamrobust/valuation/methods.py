@@ -15,10 +15,10 @@ from zamrobust.question.quantity import resolve_contrast
 from zamrobust.question.units import Units, count_of
 from zamrobust.valuation.games import Game, PredictingGame, require_work
 from zamrobust.valuation.heldout import heldout_arrays
-from zamrobust.valuation.linear import LinearGame
+from zamrobust.valuation.linear_game import LinearGame
 from zamrobust.valuation.predictors import predictor_of
-from zamrobust.valuation.quantities import HeldOutLoss, Statistic
 from zamrobust.valuation.sampling import Sampled, sample_permutations, sample_subsets
+from zamrobust.valuation.valued_quantities import HeldOutLoss, Statistic
 from zamrobust.valuation.values import Values
 
 # The error of a fit with fewer residual degrees of freedom has very heavy tails.

@@ -11,6 +11,7 @@ from zamrobust.arrays import largest
 from zamrobust.errors import InputError
 
 _MOST_VECTOR_POINTS = 2_000
+"""With more, error bars would hide the points, and a vector file would be slow to open."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -11,7 +11,7 @@ import statsmodels.formula.api as smf
 
 import zamrobust as zr
 from zamrobust.bounds.budget import Budget
-from zamrobust.bounds.enumeration import leave_one_out, screens
+from zamrobust.bounds.enumeration import leave_one_out, screen_choice
 from zamrobust.bounds.enumeration.candidates import subsets
 from zamrobust.bounds.enumeration.downdates import Downdates
 from zamrobust.bounds.enumeration.leave_group_out import LeaveGroupOut
@@ -71,7 +71,7 @@ def linear_estimand(rng, rows, kind, iv, factors=(), clusters=None, extra=()):
 
 def gaps(estimand, units, sets, screen_type):
     """How far below the refit's margin each bound is, in standard errors. It is never above."""
-    screen = screens.Screens(estimand, units).for_size(len(sets), 1e9)
+    screen = screen_choice.Screens(estimand, units).for_size(len(sets), 1e9)
     assert type(screen) is screen_type
     bounds = np.array([screen.margins(sets, probe) for probe in PROBES]).T
     found = []
@@ -131,8 +131,8 @@ def test_a_dummy_for_each_unit_does_not_make_every_set_doubtful(iv):
 def test_leave_one_out_brackets_refits(kind, iv, absorbed, rows, monkeypatch):
     # The band alone must hold too.
     monkeypatch.setattr(leave_one_out, "_MOST_ROWS_TO_UPDATE", 0)
-    monkeypatch.setattr(screens, "_FEW_ROWS", 0)
-    monkeypatch.setattr(screens, "_FEW_ROWS_WITH_LAGS", 0)
+    monkeypatch.setattr(screen_choice, "_FEW_ROWS", 0)
+    monkeypatch.setattr(screen_choice, "_FEW_ROWS_WITH_LAGS", 0)
     rng = np.random.default_rng(4)
     factors = [rng.integers(0, 25, rows), np.arange(rows) % 3][:absorbed]
     estimand = linear_estimand(rng, rows, kind, iv, factors)
@@ -161,7 +161,7 @@ def test_downdates_of_a_wide_design_match_refits(iv):
 @pytest.mark.parametrize("column", [0, -1])
 @pytest.mark.parametrize(("screen_type", "few"), [(Downdates, 100), (LeaveOneOut, 0)])
 def test_a_far_point_is_never_cleared_by_rounding(far, column, screen_type, few, monkeypatch):
-    monkeypatch.setattr(screens, "_FEW_ROWS", few)
+    monkeypatch.setattr(screen_choice, "_FEW_ROWS", few)
     for kind in ("classical", "HC1"):
         estimand = linear_estimand(np.random.default_rng(5), 20, kind, False)
         estimand.model.data[0, column] = far

@@ -1,4 +1,4 @@
-"""What enumeration asks of its budget: which sizes to try, and which of their sets to refit."""
+"""The contract for choosing which sizes enumeration tries, and which of their sets it refits."""
 
 import math
 from abc import ABC, abstractmethod

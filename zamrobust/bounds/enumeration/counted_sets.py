@@ -1,4 +1,4 @@
-"""Enumeration's budget for the user's own function, where every set costs one of a few calls."""
+"""Chooses the sets to enumerate for `from_function`, whose budget is a number of calls."""
 
 import math
 from collections.abc import Iterator

@@ -15,6 +15,7 @@ from zamrobust.models.partition import Partition
 from zamrobust.question.targets import Target
 
 _WORST_REPORTED_ERROR = 1e-8
+"""Relative. An update that may be further out is not shown to the user, who gets a refit."""
 # A sum of squares that shrinks by more than this has lost its digits in the subtraction.
 _LEAST_KEPT = 1e-4
 

@@ -21,6 +21,7 @@ from zamrobust.models.partition import Partition
 # In larger samples, updating every score costs about as much as a refit.
 _MOST_ROWS_TO_UPDATE = 20_000
 _ROWS_AT_ONCE = 32
+"""Each takes a row of the hat matrix, so this keeps a batch to about 5 MB."""
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ Interval = tuple[Floats, Floats]
 # Past this relative error an update says nothing, and the set is refitted.
 _WORST_ERROR = 1e-2
 _BATCH_WORK = 2_000_000
+"""In array entries: enough to hide NumPy's overhead, in a few tens of MB."""
 
 
 @dataclass(frozen=True)

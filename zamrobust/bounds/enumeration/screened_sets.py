@@ -1,4 +1,4 @@
-"""Enumeration's budget in work. A linear model's sets are screened in batches before any refit."""
+"""Chooses the sets to enumerate within a budget of work. Least squares screens them first."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -11,19 +11,24 @@ from zamrobust.arrays import Ints
 from zamrobust.bounds.budget import ENUMERATION, PARTIAL_ENUMERATION, PRODUCT_SPEED, Budget
 from zamrobust.bounds.enumeration.candidates import Candidates, OutOfWork, subsets
 from zamrobust.bounds.enumeration.screen import Screen, batch_size
-from zamrobust.bounds.enumeration.screens import Screens
+from zamrobust.bounds.enumeration.screen_choice import Screens
 from zamrobust.models.base import Estimand
 from zamrobust.models.linear.model import LinearEstimand
 from zamrobust.question.targets import IntervalTarget, Target
 from zamrobust.question.units import Units
 
 _FEW_UNITS = 60
+"""With so few, even sizes that cannot settle the answer get the whole allowance."""
 # A large problem may spend about one fresh fit: its factorisation and this many `Estimand.cost`.
 _SOLVES_PER_FIT = 10
 LINEAR_OVERHEAD, _OTHER_OVERHEAD = 200_000, 1_000_000
+"""Python's share of one refit, in array entries. Other models iterate."""
 _GROUP_FITS = 30
+"""How many fits' work may go to leaving out each single group."""
 _LEAST_COST = 30
+"""No screen takes fewer array entries for a set, so a size can be refused before any set-up."""
 _LONGEST = 60
+"""No larger size is tried, which spares computing huge binomial coefficients."""
 
 
 class ScreenedSets(Candidates):

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from zamrobust.arrays import Bools, Floats, Ints, largest
 from zamrobust.auditing import AuditResult
-from zamrobust.influence.points import Points
+from zamrobust.influence.unit_points import Points
 from zamrobust.report import unit_names, wording
 from zamrobust.report.plots import style
 

@@ -1,4 +1,4 @@
-"""Starts for the search for one set that meets several audits' targets.
+"""The search for one set that meets several audits' targets, started from a covering problem.
 
 With several margins, the linear approximation is no longer a sort but a linear programme: the
 fewest units whose scores cover every margin.

@@ -12,9 +12,10 @@ from zamrobust.models.linear.model import LinearEstimand
 from zamrobust.models.projection import Projection
 from zamrobust.question.units import Units
 from zamrobust.valuation.games import Game
-from zamrobust.valuation.quantities import HeldOutLoss, Statistic
+from zamrobust.valuation.valued_quantities import HeldOutLoss, Statistic
 
 _MOST_STORED_ENTRIES = 50_000_000
+"""400 MB of the groups' Gram matrices. Past it, each coalition is refitted."""
 
 
 class LinearGame(Game):
@@ -51,7 +52,7 @@ class LinearGame(Game):
             yield from super().prefixes(order, first)
             return
         for moves in self._moves(self._coordinates, order, first):
-            yield self._mended(self.quantity.changes(moves), order, first)
+            yield self._with_singular_ones(self.quantity.changes(moves), order, first)
             first += len(moves)
 
     def _moves(self, coordinates: Coordinates, order: Ints, first: int) -> Iterator[Floats]:
@@ -61,7 +62,7 @@ class LinearGame(Game):
             total = sums[..., -1:]
             yield coordinates.moves(sums)
 
-    def _mended(self, changes: Floats, order: Ints, first: int) -> Floats:
+    def _with_singular_ones(self, changes: Floats, order: Ints, first: int) -> Floats:
         """Fill in the coalitions that lack some direction, such as a rare dummy.
 
         The largest is refitted, and the smaller ones are updated from that fit. So there is a
