@@ -64,7 +64,7 @@ def test_uneven_clusters_take_few_refits():
     df = pd.DataFrame({"x": rng.normal(size=n), "g": (25 * rng.random(n) ** 2).astype(int)})
     df["y"] = df.x * (0.2 + 0.1 * rng.normal(size=25)[df.g]) + rng.normal(size=n)
     rows, count = searched(zr.ols("y ~ x", df, cluster="g"), "both")
-    print("COUNT", count)
+    assert count < 200, "ranked singly, the batches take over 400"
     rest = df.drop(index=rows)
     after = smf.ols("y ~ x", rest).fit(cov_type="cluster", cov_kwds={"groups": rest.g})
     assert after.conf_int().loc["x", 1] < 0
