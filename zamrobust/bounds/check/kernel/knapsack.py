@@ -45,7 +45,8 @@ def table_totals(tables: list[Floats], most: int) -> Floats:
     rising = [np.maximum.accumulate(table[:, : most + 1], axis=1) for table in tables]
     if not all(np.isfinite(table).all() for table in rising):
         return np.full(most + 1, np.inf)
-    start, size, steps = 0.0, 0.0, [np.zeros(0)]
+    start, size = 0.0, 0.0
+    steps: list[Floats] = [np.zeros(0)]
     for table in rising:
         slopes = _concave_slopes(np.diff(table))
         # Each line starts high enough to lie above its table, whatever the slopes are.
