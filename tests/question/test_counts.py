@@ -40,7 +40,7 @@ def test_the_weights_are_counted_again(panel, unit, weighted):
 
 def test_a_cell_that_is_emptied_gets_no_weight(panel):
     fit = zr.ols(f"y ~ {' + '.join(CELLS)} | unit + year", panel)
-    estimand = fit.audit("count_weighted(^c\\d)", method="amip").question.estimand
+    estimand = fit.audit("count_weighted(^c\\d)", method="amip")._subject.question.estimand
     expected = smf.ols("y ~ c3_3 + C(unit) + C(year)", panel[8:]).fit().params["c3_3"]
     assert np.isclose(estimand.solve(np.arange(8)).estimate, expected)
     with pytest.raises(zr.NotEstimableError, match="no row is left"):

@@ -202,7 +202,7 @@ def test_a_null_that_cannot_be_crossed_is_refused(frame, text, out_of_reach, wit
 
 def test_a_denominator_of_exactly_zero_is_no_flip():
     frame = pd.DataFrame({"d": [0, 0, 0, 1, 1, 1, 1], "y": [0.1, 0.2, 0.3, 0.1, 0.2, 0.3, 0.9]})
-    estimand = zr.ols("y ~ d", frame).audit("Intercept / d").question.estimand
+    estimand = zr.ols("y ~ d", frame).audit("Intercept / d")._subject.question.estimand
     with pytest.raises(zr.NotEstimableError, match="denominator is zero"):
         estimand.solve(np.array([6]))
 
