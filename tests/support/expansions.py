@@ -6,8 +6,10 @@ not exceed the checker's bound, so that no term of it can be lost from the code.
 """
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, cached_property
-from itertools import product
+from itertools import count as counter
+from itertools import islice, product
 from typing import NamedTuple
 
 import numpy as np
@@ -65,8 +67,13 @@ class Case:
 
     def __init__(self, seed, units, free, count):
         self.rng = rng = np.random.default_rng([3, seed])
-        self.example = example = draw(seed, units)
-        order, self.seed = rng.permutation(units), seed
+        example, order, self.seed = draw(seed, units), rng.permutation(units), seed
+        rows, first = len(example.outcome), example.units == order[0]
+        # A control that the first free unit moves, and dummies that cut each other into cells.
+        more = [rng.uniform(-1, 1, rows) * (1 + 0.5 * first)] * (seed % 13 > 0)
+        more += [first | (rng.random(rows) < 0.4) for _ in range(2 * (seed % 4 == 1))]
+        example = replace(example, controls=np.column_stack([example.controls, *more]))
+        self.example = example
         settled = order[free or units :]
         dropped = settled[: rng.choice([0, 0, 1])]
         self.branch = Branch(count + len(dropped), settled, dropped)
@@ -76,7 +83,8 @@ class Case:
         prepared, costs = example.prepared(rng.random() < 0.5), rng.lognormal(size=units)
         prepared.statistic.rounding = ROUNDING
         choices = prepared.cells(
-            CellRule(rng.choice([0, 5, 5]), 10, rng.choice([0.25, 0.6])), count
+            CellRule(99 if seed % 4 == 1 else rng.choice([0, 5]), 10, rng.choice([0.25, 0.6])),
+            count,
         )
         self.grams = [choice.gram_bound(self.branch) for choice in choices]
         self.expansion, *wide = (Expansion(gram, self.inside, costs) for gram in self.grams)
@@ -146,21 +154,32 @@ def case(seed):
         if seed % 11 == 10:
             return Case(seed, 50, None, 3)
         free = (1, 1, 2, 1, 3)[seed % 5]
-        return Case(seed, 12 + 4 * free, free, free)
+        return Case(seed, 16 + 4 * free, free, free)
 
 
-def holds(lemma, errors=ERRORS, designs=DESIGNS, every=1):
-    """Asserts the lemma's chains in many cases. Returns how close each came to its bound."""
-    closest = {}
-    for seed in range(0, 20 * CYCLE if FULL else CYCLE, 1 if FULL else every):
-        suits = (
-            DESIGNS[seed % len(DESIGNS)] in designs
-            and ERRORS[seed // len(DESIGNS) % len(ERRORS)] in errors
-        )
-        for name, *chain in lemma(case(seed)) if suits and case(seed) else ():
+def cases(errors, designs, settled):
+    """In an order that mixes the designs, and that the tests share. Some have `settled` units."""
+    for seed in (40 * turn % CYCLE + turn // CYCLE * CYCLE for turn in counter()):
+        design, kind = DESIGNS[seed % len(DESIGNS)], ERRORS[seed // len(DESIGNS) % len(ERRORS)]
+        if design in designs and kind in errors and (settled or seed % 11 == 10) and case(seed):
+            yield case(seed)
+
+
+def holds(lemma, errors=ERRORS, designs=DESIGNS, number=24, settled=True):
+    """Asserts the lemma's chains. Returns, for each, the largest ratio of its ends.
+
+    A chain with a formula in it must also end in a bound that equals the formula for some set.
+    """
+    closest, least_gap = {}, {}
+    for each in islice(cases(errors, designs, settled), number * (100 if FULL else 1)):
+        for name, *chain in lemma(each):
             chain = np.array(np.broadcast_arrays(*chain))
-            assert (np.diff(chain, axis=0) >= -1e-10).all(), (name, seed)
+            assert (np.diff(chain, axis=0) >= -1e-10).all(), (name, each.seed)
             share = (chain[0] / (np.abs(chain[-1]) + 1e-4)).max(initial=0)
             closest[name] = max(closest.get(name, 0), share)
+            if len(chain) > 2:
+                gaps = (chain[-1] - chain[-2] + 1e-7) / (np.abs(chain[-1]) + 1e-12)
+                least_gap[name] = min(least_gap.get(name, 1), gaps.min(initial=1))
     assert closest
+    assert max(least_gap.values(), default=0) < 0.01, least_gap
     return closest

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from zamrobust.arrays import NO_ROWS, Bools, Floats, row_blocks
+from zamrobust.arrays import NO_ROWS, Bools, Floats, row_slices
 from zamrobust.bounds.check.kernel.proved import require
 from zamrobust.bounds.check.sign.cells import Cells
 from zamrobust.bounds.check.significance.cell_kinds import CellKinds
@@ -40,7 +40,7 @@ class Centring:
         if len(rows):
             means = csr_array((self._weights, (cells.codes, rows)), (cells.count, len(matrix)))
             means = means @ matrix
-            for block in row_blocks(np.broadcast_to(0.0, (len(rows), matrix.shape[1]))):
+            for block in row_slices(len(rows), matrix.shape[1]):
                 matrix[rows[block]] -= self._loading[block, None] * means[cells.codes[block]]
         return matrix
 

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from zamrobust.arrays import Bools, Floats, Ints, row_blocks
+from zamrobust.arrays import Bools, Floats, Ints, row_slices
 from zamrobust.bounds.check.kernel.eigenvalues import root_of_largest
 from zamrobust.bounds.check.kernel.graded_knapsack import FEW_ITEMS, GradedKnapsack
 from zamrobust.bounds.check.kernel.knapsack import Knapsack, best_totals
@@ -99,7 +99,7 @@ class Distance:
             touch = np.maximum(2 * charges, reach / 2)
             curvature = np.where(reach <= touch, (reach - charges) / reach**2, 0.5 / touch)
             weights, gram = curvature * factors[active] ** 2, np.zeros((vectors.shape[1],) * 2)
-            for block in row_blocks(np.broadcast_to(0.0, (len(active), len(gram)))):
+            for block in row_slices(len(active), len(gram)):
                 gram += weighted_gram(vectors.take(active[block], axis=0), weights[block])
             surplus = (touch / 2 - charges).sum() + root_of_largest(gram) ** 2
             np.minimum(bound, surplus + multiplier * grid, out=bound)
