@@ -8,11 +8,12 @@ import numpy as np
 
 from zamrobust.arrays import Floats, Ints
 from zamrobust.bounds.budget import CALL_COST
-
-EPSILON = float(np.finfo(float).eps)
+from zamrobust.bounds.check.kernel.rounding import rounding
 
 _PRICING_COST = 100 * CALL_COST
+"""The overhead of pricing the drops. A cheaper merge is done at once, without it."""
 _MAX_PRICES = 40
+"""Every price gives a valid bound, so this limits only the work of seeking the best."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ def cheapest(curves: Sequence[Floats], needed: float, cap: int, budget: int) -> 
     """
     rising = [np.maximum.accumulate(curve[: cap + 1]) for curve in curves]
     magnitude = abs(needed) + sum(max(abs(curve[0]), abs(curve[-1])) for curve in rising)
-    needed -= 4 * len(rising) * EPSILON * magnitude
+    needed -= rounding(len(rising)) * magnitude
     if sum(curve[-1] for curve in rising) < needed:
         return Allocation(cap + 1)
 

@@ -12,6 +12,7 @@ from zamrobust.models.grouping import Grouping
 from zamrobust.models.linear.model import LinearEstimand, LinearModel
 from zamrobust.models.linear.scores import weigh
 
+# The work grows with the cells, and a design with more is seldom a saturated experiment.
 _MOST_CELLS = 32
 # A cell with a smaller share of the contrast than this may or may not be needed to estimate it.
 _SMALLEST_SHARE = 1e-5

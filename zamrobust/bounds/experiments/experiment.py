@@ -15,13 +15,16 @@ import numpy as np
 
 from zamrobust.arrays import Floats, Ints
 from zamrobust.bounds.budget import CALL_COST, SORTING, SORTING_TABLE, Budget
-from zamrobust.bounds.experiments.allocation import EPSILON, cheapest
-from zamrobust.bounds.experiments.cells import Cell, Choice, SortedCell
+from zamrobust.bounds.check.kernel.rounding import rounding
+from zamrobust.bounds.experiments.allocation import cheapest
+from zamrobust.bounds.experiments.sorted_cell import Cell, Choice, SortedCell
 from zamrobust.bounds.experiments.weighted_cell import WeightedCell
 from zamrobust.bounds.proof import Proof
 
 _MAX_ROUNDS_TO_LOSE = 30
+"""Every round gives a valid bound, so this only ends an iteration that does not settle."""
 _STRETCH = 1.125
+"""Tables reach only this factor past the current bound, as their cost grows with their length."""
 
 
 @dataclass(frozen=True)
@@ -102,8 +105,8 @@ class Experiment:
                 self._cell(cell, goal.direction) for cell in range(len(self._members))
             ]
         shares = self._coefficients * self._centres
-        rounding = 8 * len(shares) * EPSILON * (np.abs(shares).sum() + abs(goal.null))
-        needed = goal.direction * (goal.null - shares.sum()) - rounding
+        roundoff = rounding(2 * len(shares)) * (np.abs(shares).sum() + abs(goal.null))
+        needed = goal.direction * (goal.null - shares.sum()) - roundoff
         return _Relaxations(self._cells[goal.direction], goal, needed, limit, self._budget)
 
     def _proof(self, bound: int, search: "_Relaxations") -> Proof:

@@ -10,13 +10,16 @@ import numpy as np
 
 from zamrobust.arrays import Bools, Floats, Ints
 from zamrobust.bounds.budget import CALL_COST, STRATA, Budget
-from zamrobust.bounds.experiments.allocation import EPSILON, cheapest
+from zamrobust.bounds.check.kernel.rounding import rounding
+from zamrobust.bounds.experiments.allocation import cheapest
 from zamrobust.bounds.experiments.designs import design_columns, loading_rounding, patterns
 from zamrobust.bounds.proof import Proof, ProofMethod, Stage
 from zamrobust.question.targets import CrossNull, IntervalTarget, Target
 
 _STRATUM_COST = 10 * CALL_COST
+"""Each stratum takes about ten calls of NumPy, however small it is."""
 _LARGEST_TABLE = 8_000_000
+"""64 MB for one stratum's table."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,7 @@ def stratified_sign(
     sizes = np.bincount(strata)
     overhead = _STRATUM_COST * len(sizes)
     outcome = outcome - (np.bincount(strata, outcome) / np.maximum(sizes, 1))[strata]
-    rounding = 8 * (sizes.max() + 4) * EPSILON * np.abs(outcome).sum()
+    roundoff = rounding(2 * sizes.max()) * np.abs(outcome).sum()
     order = np.lexsort((np.where(treated, outcome, -outcome), strata))
     blocks = []
     for rows in np.split(order, np.cumsum(sizes)[:-1]):
@@ -101,7 +104,7 @@ def stratified_sign(
             break
         work.spend(sum(tables))
         curves, ups = zip(*(block.curve(cap) for block in blocks), strict=True)
-        allocation = cheapest(curves, -rounding, cap, int(work.left))
+        allocation = cheapest(curves, -roundoff, cap, int(work.left))
         witness = None
         if allocation.counts is not None:
             parts = [

@@ -5,8 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from zamrobust.arrays import Floats, Ints, largest
-from zamrobust.bounds.experiments.allocation import EPSILON
-from zamrobust.bounds.experiments.cells import Choice, Curve
+from zamrobust.bounds.check.kernel.rounding import rounding
+from zamrobust.bounds.experiments.sorted_cell import Choice, Curve
 
 
 class HighestMean:
@@ -35,7 +35,7 @@ class HighestMean:
         above, below = table[left, counts], table[right, counts]
         share = np.divide(above, above - below, out=np.zeros(len(counts)), where=right > 0)
         roots = knots[left] + share * (knots[right] - knots[left])
-        return np.where(past.any(axis=0), roots, self._top) + 8 * EPSILON * np.abs(knots).max()
+        return np.where(past.any(axis=0), roots, self._top) + rounding() * np.abs(knots).max()
 
     def tighten(self, count: int) -> Ints:
         """Take a Newton step to the highest mean after `count` drops, and give the rows to drop."""
@@ -141,4 +141,4 @@ def _without_largest(terms: Floats, cap: int) -> Floats:
     keep = len(terms) - cap
     parted = np.partition(terms, keep - 1)
     sums = np.cumsum(np.concatenate([[parted[:keep].sum()], np.sort(parted[keep:])]))
-    return sums[::-1] - 4 * (len(terms) + 4) * EPSILON * np.abs(terms).sum()
+    return sums[::-1] - rounding(len(terms)) * np.abs(terms).sum()

@@ -13,7 +13,7 @@ from typing import Protocol
 import numpy as np
 
 from zamrobust.arrays import NO_ROWS, Floats, Ints
-from zamrobust.bounds.experiments.allocation import EPSILON
+from zamrobust.bounds.check.kernel.rounding import rounding
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class SortedCell:
         self._coefficient = coefficient
         self._covariance = covariance
         self._sums = _running(ordered)
-        self._rounding = 4 * (self.size + 4) * EPSILON
+        self._rounding = rounding(self.size)
         self._sum_error = self._rounding * np.abs(ordered).sum()
 
     @cached_property
