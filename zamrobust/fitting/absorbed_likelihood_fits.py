@@ -8,9 +8,8 @@ import numpy as np
 from zamrobust.arrays import NO_ROWS, Bools, Floats
 from zamrobust.errors import DegenerateFitError
 from zamrobust.hosts.base import Host, Reported
-from zamrobust.hosts.statsmodels.cov_options import CovOptions
+from zamrobust.hosts.statsmodels.cov_options import CovOptions, without_singletons
 from zamrobust.hosts.statsmodels.named_design import Design
-from zamrobust.hosts.statsmodels.ols_host import without_singletons
 from zamrobust.models.glm.absorbed import AbsorbedLikelihood
 from zamrobust.models.glm.families import Family
 from zamrobust.models.glm.likelihood import Effects, Observations

@@ -20,7 +20,7 @@ from zamrobust.formula.refusals import require_finite
 from zamrobust.formula.subset import selected_rows
 from zamrobust.hosts.statsmodels.cov_options import CovOptions
 from zamrobust.hosts.statsmodels.named_design import Design
-from zamrobust.hosts.statsmodels.ols_host import require_weights
+from zamrobust.hosts.weight_checks import require_weights
 from zamrobust.models.grouping import Grouping
 from zamrobust.sample import Sample
 
@@ -41,6 +41,13 @@ class Inputs(NamedTuple):
     covariance: CovOptions
     effects: tuple[Grouping, ...]
     offset: Floats
+
+    def slopes(self, formula: Formula) -> tuple[Design, Floats]:
+        """The design and regressors without the intercept, which absorbed effects replace."""
+        count = len(self.design.names)
+        if count == 1:
+            raise InputError(f"The formula {formula.text!r} has no regressors beside the effects.")
+        return self.design.only(np.arange(count) > 0), self.matrices.arrays[1][:, 1:]
 
 
 def prepare(

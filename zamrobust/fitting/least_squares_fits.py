@@ -12,7 +12,8 @@ from zamrobust.fitting.formula_inputs import prepare
 from zamrobust.fitting.formula_options import Options
 from zamrobust.formula.parsed import Formula
 from zamrobust.hosts.base import Host
-from zamrobust.hosts.statsmodels.ols_host import fit_linear, without_singletons
+from zamrobust.hosts.statsmodels.cov_options import without_singletons
+from zamrobust.hosts.statsmodels.ols_host import fit_linear
 from zamrobust.sample import snapshot
 
 
@@ -45,11 +46,9 @@ def linear_host(
         excluded = matrices.arrays[2][:, columns]
     if not factors:
         design = design.coded(regressors, design.sample)
-    elif len(design.names) == 1:
-        raise InputError(f"The formula {formula.text!r} has no regressors beside the effects.")
     else:
-        design = design.only(np.arange(len(design.names)) > 0)
-        regressors, endogenous = regressors[:, 1:], endogenous - 1
+        design, regressors = inputs.slopes(formula)
+        endogenous = endogenous - 1
         used = without_singletons(np.ones(len(outcome), dtype=bool), factors, covariance)
         if not used.all():
             design, covariance = design.subset(used)[0], covariance.take(used)

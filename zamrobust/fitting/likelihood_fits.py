@@ -66,15 +66,13 @@ def _fit_by_newton(model: str, unfitted: Any, **arguments: Any) -> Any:
 
 
 def _absorbed_host(model: str, formula: Formula, inputs: Inputs) -> Host:
-    design, matrices, outcome, weights, options, factors, offset = inputs
-    if len(design.names) == 1:
-        raise InputError(f"The formula {formula.text!r} has no regressors beside the effects.")
+    _, _, outcome, weights, options, factors, offset = inputs
+    design, regressors = inputs.slopes(formula)
     ones, family = np.ones(len(outcome)), DISCRETE[_MODELS[model].__name__]
     rows = Observations(outcome, offset, ones, ones if weights is None else weights, ones)
     index = offset
     if model == "poisson" and outcome.any():
         index = np.log((outcome + outcome.mean()) / 2)
-    design, regressors = design.only(np.arange(len(design.names)) > 0), matrices.arrays[1][:, 1:]
     return AbsorbedHost(AbsorbedInputs(design, options, family, rows, regressors, factors, index))
 
 

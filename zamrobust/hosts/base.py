@@ -114,7 +114,7 @@ class Host(ABC):
             self._compare_together(sound)
 
     def _without_errors(self, usable: Bools) -> Bools:
-        """Those that have no standard error, from the least reported variance up."""
+        """The coefficients that have no standard error. The smallest variances are tried first."""
         lacking, variances = np.zeros_like(usable), self.reported.cov.diagonal()
         for at in np.argsort(np.where(usable, variances, np.inf))[: usable.sum()]:
             with suppress(DegenerateFitError):
@@ -159,7 +159,7 @@ class Host(ABC):
                 )
 
     def refusal(self, finding: str) -> Exception:
-        """The error for numbers that differ. Any fill value is the likeliest cause."""
+        """The error for numbers that differ. It blames a code such as 999999, if there is one."""
         fill = self.model.fill_value()
         if fill is None:
             return self.mismatch(finding)

@@ -59,13 +59,17 @@ class Sizes(NamedTuple):
     clusters: tuple[int, ...]
 
     def effects_beside(self, uncounted: Sequence[bool] = ()) -> int:
-        """The levels, less one for each factor after the first. An uncounted factor has one."""
+        """The parameters that the effects count for.
+
+        That is their levels, less one for each factor after the first. A factor that is marked
+        in `uncounted` is taken to have one level.
+        """
         skipped = sum(n - 1 for n, skip in zip(self.levels, uncounted, strict=False) if skip)
         return sum(self.levels) - max(len(self.levels) - 1, 0) - skipped
 
 
 def singletons(factors: Sequence[Grouping], dropped: Ints) -> Ints:
-    """The other rows that are alone in a level, then those that their removal leaves alone."""
+    """The kept rows that are alone in a level, or become so as such rows are removed in turn."""
     sizes = [factor.sizes_without(dropped) for factor in factors]
     if not any((left == 1).any() for left in sizes):
         return NO_ROWS

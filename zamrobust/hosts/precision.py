@@ -1,16 +1,18 @@
-"""The digits that other libraries lose, for the check of their numbers to allow or to name."""
-
-from typing import Any
+"""How far another library's numbers may be from ours before its fit is refused."""
 
 import numpy as np
 
-from zamrobust.errors import InputError
 from zamrobust.hosts.base import Host
 from zamrobust.models.linear.model import LinearModel
 from zamrobust.models.qr import column_norms
 
+# These tolerances are in standard errors.
+IRLS_WITHIN = 1e-3
+"""IRLS stops on the deviance, and takes its errors from the iteration before the last."""
+DEMEANED_WITHIN = 1e-4
+"""Libraries remove several fixed effects by iteration, to a tolerance of their own."""
 _LOOSEST = 1e-3
-"""The widest gap, in standard errors, that is put down to rounding."""
+"""The widest gap that is put down to rounding."""
 
 
 class NormalEquationsHost(Host):
@@ -30,14 +32,3 @@ class NormalEquationsHost(Host):
         """Skip the joint check if the design is ill-conditioned. Each audit checks its contrast."""
         if self._rounding < _LOOSEST:
             super().verify()
-
-
-def require_precise_roots(weights: Any, library: str) -> None:
-    """NumPy takes roots in the weights' own precision, which for int8 is 16 bits."""
-    roots = np.sqrt(weights) if weights.dtype.itemsize <= 2 else None
-    if roots is None or roots.dtype != np.float16 or (roots.astype(float) ** 2 == weights).all():
-        return
-    raise InputError(
-        f"The weights are stored as {weights.dtype}, so {library} has rounded their roots "
-        "to three digits. Fit again with weights.astype(float), or with zr.ols."
-    )

@@ -109,7 +109,7 @@ def names_tested_versions() -> Iterator[None]:
 
 @contextmanager
 def points_to_from_function() -> Iterator[None]:
-    """An adapter refuses only options of a valid fit, which a function can rerun."""
+    """Adds to an adapter's refusal the advice to use `zr.from_function`."""
     try:
         yield
     except UnsupportedModelError as error:

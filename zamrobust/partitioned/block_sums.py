@@ -16,7 +16,7 @@ from zamrobust.partitioned.blocks import Block, Rows
 
 
 class ClusterSums(NamedTuple):
-    """Sums of one or more quantities, a row of `sums` each, in the clusters that occur."""
+    """Sums by cluster: a row for each quantity, and a column for each cluster in `codes`."""
 
     codes: Ints
     sums: Floats
@@ -70,7 +70,7 @@ def meat_of(axes: Floats, residual: Floats, block: Block) -> Floats | ClusterSum
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    """One solution's small state, from which the scores of any rows follow."""
+    """What a worker needs of a solution to compute the scores of its rows."""
 
     projection: Projection
     direction: Floats

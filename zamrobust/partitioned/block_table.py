@@ -59,7 +59,7 @@ class BlockTable:
     def _tasks(
         self, function: Callable[[Block], Any], marked: Ints, which: Any = None
     ) -> list[Any]:
-        """Lazy calls on these blocks, each of which finds its `marked` rows in `dropped`."""
+        """Lazy calls on `which` blocks. Each block gets its `marked` rows as `dropped`."""
         which = np.flatnonzero(np.diff(self._starts)) if which is None else which
         marked = np.sort(marked)
         places = np.split(marked, np.searchsorted(marked, self._starts[1:-1]))
@@ -111,7 +111,7 @@ class BlockTable:
         return self._held[1].take(np.searchsorted(self._held[0], positions))
 
     def per_row(self, function: Callable[[Rows], Any], positions: Ints) -> Any:
-        """An array whose last axis runs over these rows."""
+        """The function's values for these rows, which run along the last axis."""
         if self.can_hold(len(positions)):
             return function(self.rows(positions))
         distinct, order = np.unique(positions, return_inverse=True)

@@ -76,7 +76,7 @@ def _cast(column: pd.Series, kind: Any) -> pd.Series:
 
 
 def conform(types: Mapping[str, Any], roles: Sequence[Any], frame: pd.DataFrame) -> pd.DataFrame:
-    """The formula's columns in their common types, and each role's, indexed by place."""
+    """The formula's columns in their common types, and the weights and clusters (`roles`)."""
     sample = Sample(frame.index, frame)
     columns = {name: sample.column(name, "role") for name in roles}
     columns |= {name: _cast(plain(frame[name]), kind) for name, kind in types.items()}

@@ -23,7 +23,7 @@ from zamrobust.formula.terms import categories_of
 from zamrobust.hosts.base import Host, Reported
 from zamrobust.hosts.statsmodels.cov_options import CovOptions
 from zamrobust.hosts.statsmodels.factor_coding import Coding, built_from
-from zamrobust.hosts.statsmodels.ols_host import require_weights
+from zamrobust.hosts.weight_checks import require_weights
 from zamrobust.models.projection import Layout
 from zamrobust.models.qr import merge_triangles
 from zamrobust.partitioned import block_sums
@@ -31,7 +31,7 @@ from zamrobust.partitioned.block_table import BlockTable
 from zamrobust.partitioned.blocks import Block
 from zamrobust.partitioned.dask_model import PartitionedModel
 from zamrobust.partitioned.dask_tasks import each, gather, on_cluster, persist
-from zamrobust.partitioned.design_plan import Plan
+from zamrobust.partitioned.design_plan import Plan, make_plan
 from zamrobust.partitioned.group_sizes import (
     Coder,
     PartitionedGrouping,
@@ -39,7 +39,6 @@ from zamrobust.partitioned.group_sizes import (
     level_of,
     sizes_of,
 )
-from zamrobust.partitioned.planning import make_plan
 from zamrobust.partitioned.row_numbers import Labels, PartitionedSample
 from zamrobust.results import Estimates, Heading, build_results
 
@@ -58,7 +57,7 @@ class Specification:
     coding: Coding
     endogenous: Ints
     pinned: dict[str, Bools]
-    """For each factor that can lose levels, those that incomplete rows keep in the design."""
+    """For each factor that can lose levels, those that stay because incomplete rows have them."""
     recoding: Any
     """The sparse matrix from the plan's columns to those that are left after earlier drops."""
 

@@ -23,13 +23,16 @@ from zamrobust.partitioned.leading_rows import leaders
 # What a pass costs in scheduling, in the units of `Estimand.cost`. It leaves a small problem a
 # few of the search's restarts, and a large one none, as in memory.
 PASS_COST = 1e6
+# A pass costs the same for few rows as for this many, which then serve the search's next steps.
 _FEWEST_LEADERS = 1024
+# Solutions to keep, each of which saves a pass and holds its leading rows.
 _MOST_RECENT = 16
+# Above this hat value a row's score understates its effect. So many such rows are fetched.
 _HIGH_LEVERAGE, _MOST_HIGH = 0.05, 256
 
 
 def _balanced_factor(block: Block) -> Floats:
-    """The block's factor with every kept row at about the same size."""
+    """The R of the block's QR decomposition, with every kept row scaled to a like size."""
     rows = block.rows
     kept = block.kept(np.ones(len(rows)))
     balancing = balancing_weights(rows.data[:, :-1], kept)
@@ -85,7 +88,7 @@ class PartitionedModel(Model):
 
 
 class PartitionedSubsample(Subsample):
-    """The contrasts share one factorisation."""
+    """The fit without some rows. All its contrasts share one QR decomposition."""
 
     model: PartitionedModel
 

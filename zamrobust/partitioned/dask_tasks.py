@@ -8,6 +8,7 @@ import dask
 from dask.base import get_scheduler
 
 _FAN_IN = 8
+"""Results merged by one task: few enough to fit on a worker, enough for a shallow tree."""
 
 
 class _Sealed:

@@ -15,7 +15,7 @@ from zamrobust.models.distributions import two_sided_pvalue
 
 
 class LeastSquaresResults(RegressionResults):
-    contrast_cov: Callable[[Floats], Floats] | None = None
+    _contrast_cov: Callable[[Floats], Floats] | None = None
     """Under CRV3, a coefficient that one cluster identifies has no variance. This function gives
     the covariance of contrasts, so that the others can be tested."""
 
@@ -24,10 +24,10 @@ class LeastSquaresResults(RegressionResults):
         self.cov_params_default = cov
 
     def cov_params(self, r_matrix: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if self.contrast_cov is not None and r_matrix is not None:
+        if self._contrast_cov is not None and r_matrix is not None:
             plain = not args and all(value is None for value in kwargs.values())
             if plain and np.isnan(self.cov_params_default).any():
-                return self.contrast_cov(np.atleast_2d(np.asarray(r_matrix, dtype=float)))
+                return self._contrast_cov(np.atleast_2d(np.asarray(r_matrix, dtype=float)))
         return super().cov_params(r_matrix, *args, **kwargs)
 
     def get_robustcov_results(self, *args: Any, **kwargs: Any) -> Any:

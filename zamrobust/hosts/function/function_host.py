@@ -13,7 +13,7 @@ import pandas as pd
 from zamrobust.arrays import Bools, Floats, Ints
 from zamrobust.errors import DegenerateFitError, InputError, ReproductionError
 from zamrobust.hosts.base import Host
-from zamrobust.hosts.function.reference_levels import Siblings
+from zamrobust.hosts.function.reference_levels import OtherLevels
 from zamrobust.hosts.function.returned_values import Returned
 from zamrobust.hosts.function.row_descriptors import describe_rows, far_rows
 from zamrobust.models.base import Estimand, Model, kept_mask
@@ -24,6 +24,7 @@ from zamrobust.models.ledger import Answer, Ledger
 from zamrobust.sample import Sample
 
 _LONGEST_MESSAGE = 160
+"""A failed refit's error is quoted in reports, where it should take two lines at most."""
 _ROUNDING = 1e-8
 """Threads may add in any order, so two answers may differ by this many standard errors."""
 
@@ -50,7 +51,7 @@ class Pipeline:
         scores = {name: values[keep] for name, values in self.scores.items()}
         return replace(self, data=_take(self.data, keep), scores=scores)
 
-    def answer(self, terms: dict[str, float], siblings: Siblings, dropped: Ints) -> Answer:
+    def answer(self, terms: dict[str, float], others: OtherLevels, dropped: Ints) -> Answer:
         try:
             # The full sample has shown its warnings. Thousands of refits would repeat them.
             with warnings.catch_warnings():
@@ -58,7 +59,7 @@ class Pipeline:
                 keep = kept_mask(len(self.data), dropped)
                 returned = Returned(self.run(keep))
                 kept = partial(_take, self.data, keep)
-                if name := siblings.displaced(returned.names, returned.library_results, kept):
+                if name := others.displaced(returned.names, returned.library_results, kept):
                     return Answer(failure=f"{name!r} is gone, and may now be the reference level")
                 return returned.answer(terms)
         except Exception as error:
@@ -74,7 +75,7 @@ class Pipeline:
 
 
 class FunctionModel(Model):
-    """Each estimand has a budget of its own, so that no audit depends on an earlier one."""
+    """The function as a model. Each estimand gets a fresh budget of calls."""
 
     grouping: Grouping | None = None
 
@@ -89,8 +90,8 @@ class FunctionModel(Model):
     def estimand(self, contrast: Floats) -> FunctionEstimand:
         pipeline = self._pipeline
         terms = {self._names[at]: float(contrast[at]) for at in np.flatnonzero(contrast)}
-        siblings = Siblings(terms, self._names, self._full.library_results, self._frame)
-        call, full = partial(pipeline.answer, terms, siblings), self._full.answer(terms)
+        others = OtherLevels(terms, self._names, self._full.library_results, self._frame)
+        call, full = partial(pipeline.answer, terms, others), self._full.answer(terms)
         ledger = Ledger(call, full, pipeline.max_refits, pipeline.n_jobs)
         units = self.grouping or Grouping(np.arange(self.nobs))
         columns = partial(describe_rows, self._frame)

@@ -18,8 +18,8 @@ _INTERCEPTS = ("Intercept", "const", "(Intercept)")
 _POLYNOMIAL = r"(\.Linear|\.Quadratic|\.Cubic|\^\d+)(?=:|$)"
 _COLUMN = r"""(?:C\(|i\()?(?:Q\(['"](.+?)['"]\)|([^(),]+))(?:,.*)?\)?"""
 
-Cell = dict[str, str]
-"""A level of each of some columns."""
+Levels = dict[str, str]
+"""The rows of one dummy, as the level that they have in each of some columns."""
 
 
 def _factors(name: str, frame: pd.DataFrame) -> dict[str, str | None]:
@@ -33,7 +33,7 @@ def _factors(name: str, frame: pd.DataFrame) -> dict[str, str | None]:
     return {code: suffix[1:-1].removeprefix("T.") or None for code, suffix in factors_of(name)}
 
 
-def _cell(factors: dict[str, str | None]) -> Cell:
+def _levels_of(factors: dict[str, str | None]) -> Levels:
     columns = {code: re.fullmatch(_COLUMN, code) for code in factors}
     return {
         (found[1] or found[2] if (found := columns[code]) else code): level
@@ -42,12 +42,12 @@ def _cell(factors: dict[str, str | None]) -> Cell:
     }
 
 
-def _has_rows(cell: Cell, frames: Sequence[Any]) -> bool | None:
-    """In the first of the frames that has the cell's columns; None if none has."""
+def _has_rows(levels: Levels, frames: Sequence[Any]) -> bool | None:
+    """Whether any row has these levels, in the first frame with their columns. None if none."""
     for frame in frames:
-        if frame is not None and all(name in frame for name in cell):
+        if frame is not None and all(name in frame for name in levels):
             inside = np.ones(len(frame), dtype=bool)
-            for name, level in cell.items():
+            for name, level in levels.items():
                 codes, values = pd.factorize(np.asarray(frame[name]))
                 inside &= np.array([*(is_level(it, level) for it in values), False])[codes]
             return bool(inside.any())
@@ -61,7 +61,7 @@ def _fitted_frame(results: Any) -> pd.DataFrame | None:
     return frame if isinstance(frame, pd.DataFrame) else None
 
 
-class Siblings:
+class OtherLevels:
     """The coefficients of other levels that share a reference with the audited ones."""
 
     def __init__(
@@ -71,22 +71,22 @@ class Siblings:
             [_factors(name, frame).keys() for name in audited],
             (_fitted_frame(results), frame),
         )
-        self._cells: dict[str, Cell | None] = {}
-        """Where each one's rows are, if its name says so."""
+        self._levels: dict[str, Levels | None] = {}
+        """Each coefficient's levels. None if its name does not tell them."""
         for name in names:
             factors = _factors(name, frame)
             coded = {code for code, level in factors.items() if level is not None}
             # The intercept, and x beside x:g, belong to the reference level of g.
             if coded and any(coded & it or it <= factors.keys() for it in own):
-                cell = _cell(factors)
-                self._cells[name] = cell if _has_rows(cell, frames) else None
+                levels = _levels_of(factors)
+                self._levels[name] = levels if _has_rows(levels, frames) else None
 
     def displaced(
         self, names: Collection[str], results: Any, kept: Callable[[], Any]
     ) -> str | None:
-        """One that is missing from a refit, and is not seen to have lost its rows."""
-        for name in sorted(self._cells.keys() - set(names)):
-            cell = self._cells[name]
-            if cell is None or _has_rows(cell, (_fitted_frame(results), kept())) is not False:
+        """A coefficient that a refit lacks though it may still have rows: a new reference."""
+        for name in sorted(self._levels.keys() - set(names)):
+            levels = self._levels[name]
+            if levels is None or _has_rows(levels, (_fitted_frame(results), kept())) is not False:
                 return name
         return None

@@ -90,7 +90,7 @@ class Returned:
         return ["estimate"] if count == 1 else [f"theta{at}" for at in range(count)]
 
     def _dof_at(self, at: int) -> float:
-        """Libraries differ in where they keep it, but each shows it in its 95% interval."""
+        """The degrees of freedom, inferred from the 95% interval, which every library has."""
         ends = _part(self.library_results, "conf_int", "confint")
         if ends is None or np.shape(ends) != (len(self.params), 2):
             return self._dof
@@ -119,7 +119,7 @@ class Returned:
         return float(weights @ np.array(cov, dtype=float)[np.ix_(places, places)] @ weights)
 
     def _is_undetermined(self, places: list[int], weights: Floats) -> bool:
-        """statsmodels gives numbers for collinear columns too, as beside an empty level."""
+        """Whether the design leaves the contrast open. statsmodels reports a number anyway."""
         results = self.library_results
         design = getattr(getattr(results, "model", None), "exog", None)
         if not isinstance(design, np.ndarray) or design.shape[1:] != self.params.shape:

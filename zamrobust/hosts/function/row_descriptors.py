@@ -10,9 +10,12 @@ from scipy.special import ndtri
 from zamrobust.arrays import Floats, Ints
 from zamrobust.models.outliers import outlying_sets
 
+# A regression on the descriptors costs the square of their number, and they may fill 400 MB.
 _MOST_COLUMNS = 80
 _MOST_ENTRIES = 5e7
+# Enough for months or regions. A column with more levels would use up the columns with dummies.
 _MOST_LEVELS = 12
+# The excess kurtosis of Laplace's distribution. Longer tails are often trimmed or transformed.
 _LONG_TAILED = 3
 
 

@@ -11,7 +11,7 @@ from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints
 from zamrobust.errors import UnsupportedModelError
 from zamrobust.hosts.base import Host, Reported
 from zamrobust.hosts.linearmodels.linearmodels_covariance import LinearModelsOptions
-from zamrobust.hosts.precision import NormalEquationsHost
+from zamrobust.hosts.precision import DEMEANED_WITHIN, NormalEquationsHost
 from zamrobust.hosts.unsupported_results import names_tested_versions
 from zamrobust.models.covariance import Covariance
 from zamrobust.models.grouping import Grouping
@@ -19,9 +19,6 @@ from zamrobust.models.linear.model import LinearModel
 from zamrobust.models.qr import independent_columns
 from zamrobust.models.wald import WaldRule
 from zamrobust.sample import Sample
-
-# Effects are removed by iteration, unless there is one factor or a balanced panel.
-_ABSORBED_WITHIN = 1e-4
 
 
 class _LinearModelsHost(NormalEquationsHost):
@@ -36,7 +33,7 @@ class _LinearModelsHost(NormalEquationsHost):
         self._kind = type(results.model)
         self._read(results, results.model)
         dof = results.df_resid if self.options.debiased else np.inf
-        tolerance = self._allow_for(self.model, _ABSORBED_WITHIN if self.model.factors else 1e-6)
+        tolerance = self._allow_for(self.model, DEMEANED_WITHIN if self.model.factors else 1e-6)
         self.reported = Reported.of(results.params, results.cov, dof, tolerance)
 
     @staticmethod

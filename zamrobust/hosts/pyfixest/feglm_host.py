@@ -8,6 +8,7 @@ import pandas as pd
 from zamrobust.arrays import NO_ROWS, Bools, Floats
 from zamrobust.errors import InputError, NotConvergedError, UnsupportedModelError
 from zamrobust.hosts.base import Host, Reported
+from zamrobust.hosts.precision import IRLS_WITHIN
 from zamrobust.hosts.pyfixest.feglm_removals import FixestLikelihood, effect_variables
 from zamrobust.hosts.pyfixest.fixest_calls import (
     clusters_of,
@@ -18,7 +19,7 @@ from zamrobust.hosts.pyfixest.fixest_calls import (
     restore_names,
     written_out,
 )
-from zamrobust.hosts.pyfixest.fixest_labels import sample_of, subsample
+from zamrobust.hosts.pyfixest.fixest_labels import refitted_sample, sample_of, subsample
 from zamrobust.hosts.unsupported_results import names_tested_versions
 from zamrobust.models.glm.families import Binomial, Family, PowerVariance
 from zamrobust.models.glm.likelihood import Effects, Observations
@@ -31,8 +32,6 @@ _FAMILIES: dict[str, Family] = {
     "feglm-probit": Binomial("probit"),
 }
 _VCOV_TYPES = ("iid", "hetero", "HC1", "CRV1")
-# IRLS stops on the deviance, and takes its errors from the iteration before the last.
-_CONVERGED_WITHIN = 1e-3
 
 
 def _observations(results: Any) -> Observations:
@@ -82,7 +81,7 @@ class FixestLikelihoodHost(Host):
             clusters,
             self._removed,
         )
-        self.reported = Reported.of(results._beta_hat, results._vcov, np.inf, _CONVERGED_WITHIN)
+        self.reported = Reported.of(results._beta_hat, results._vcov, np.inf, IRLS_WITHIN)
         self._effects = results._fixef if factors else None
         self._options = fit_options(results, clusters) | {
             "iwls_tol": results.tol,
@@ -110,15 +109,14 @@ class FixestLikelihoodHost(Host):
         model, names = self.model, [*self.names, self._outcome]
         columns = np.column_stack([model.regressors, model.rows.outcome])
         frame, terms = written_out(self._frame, keep, names, columns, model.covariance.clusters)
-        nobs, frame = len(frame), self._with_removed(frame, terms[-1])
+        frame = self._with_removed(frame, terms[-1])
         slopes = " + ".join(term for term in terms[:-1] if term != "Intercept") or 1
         formula = " | ".join(filter(None, [f"{terms[-1]} ~ {slopes}", self._effects]))
         estimator = getattr(pyfixest, self._method.partition("-")[0])
         results = estimator(formula, frame, **self._options)
 
         restore_names(results, terms, names)
-        used = np.isin(np.arange(nobs), results._data.index)
-        return FixestLikelihoodHost(results, self.sample.take(keep).take(used), frame)
+        return FixestLikelihoodHost(results, refitted_sample(self.sample, keep, results), frame)
 
     def mismatch(self, finding: str) -> Exception:
         return NotConvergedError(

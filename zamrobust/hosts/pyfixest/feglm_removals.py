@@ -52,7 +52,10 @@ class _LikelihoodRules(FixestRules):
 
 
 class FixestLikelihood(AbsorbedLikelihood):
-    """`removed` holds the effects' columns in the rows that pyfixest found separated."""
+    """A likelihood that leaves out the rows that pyfixest would.
+
+    `removed` holds the effects' columns in the rows that pyfixest found separated.
+    """
 
     sandwich_is_observed = False
     corrects_fixed_dispersion = True

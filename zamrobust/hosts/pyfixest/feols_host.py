@@ -8,7 +8,7 @@ from zamrobust.arrays import NO_ROWS, Bools, Floats
 from zamrobust.errors import ReproductionError, UnsupportedModelError
 from zamrobust.formula.rebuilding import NamedColumns
 from zamrobust.hosts.base import Reported
-from zamrobust.hosts.precision import NormalEquationsHost, require_precise_roots
+from zamrobust.hosts.precision import DEMEANED_WITHIN, NormalEquationsHost
 from zamrobust.hosts.pyfixest.fixest_calls import (
     design_columns,
     fit_options,
@@ -19,16 +19,14 @@ from zamrobust.hosts.pyfixest.fixest_calls import (
     written_out,
 )
 from zamrobust.hosts.pyfixest.fixest_covariance import covariance_of
-from zamrobust.hosts.pyfixest.fixest_labels import sample_of
+from zamrobust.hosts.pyfixest.fixest_labels import refitted_sample, sample_of
 from zamrobust.hosts.pyfixest.saturated_cohorts import EventStudy
 from zamrobust.hosts.unsupported_results import names_tested_versions
+from zamrobust.hosts.weight_checks import require_precise_roots
 from zamrobust.models.grouping import Grouping
 from zamrobust.models.linear.model import LinearModel
 from zamrobust.models.wald import WaldRule
 from zamrobust.sample import Sample, snapshot
-
-# pyfixest removes several factors by iteration, to a tolerance of its own.
-_DEMEANED_WITHIN = 1e-4
 
 
 def _require_same_corrections(host: "FixestHost") -> None:
@@ -67,7 +65,7 @@ class FixestHost(NormalEquationsHost):
             excluded=excluded,
             factors=in_fixed_order(results, factors),
         )
-        tolerance = self._allow_for(self.model, _DEMEANED_WITHIN if factors[1:] else 1e-6)
+        tolerance = self._allow_for(self.model, DEMEANED_WITHIN if factors[1:] else 1e-6)
         self.reported = Reported.of(params, results._vcov, results._df_t, tolerance)
         self._effects = results._fixef if factors else None
         self._options = fit_options(results, self.model.covariance.clusters)
@@ -90,8 +88,7 @@ class FixestHost(NormalEquationsHost):
         results = pyfixest.feols(" | ".join(filter(None, parts)), frame, **self._options)
 
         restore_names(results, terms, names)
-        used = np.isin(np.arange(len(frame)), results._data.index)
-        return FixestHost(results, self.sample.take(keep).take(used))
+        return FixestHost(results, refitted_sample(self.sample, keep, results))
 
     def wald_rule(self, restrictions: Floats, values: Floats) -> WaldRule:
         """F if every coefficient is tested against zero, in order. Otherwise chi-squared."""
@@ -132,8 +129,7 @@ class SaturatedHost(FixestHost):
     @names_tested_versions()
     def refit(self, keep: Bools) -> "SaturatedHost":
         results = self.study.fit(self._frame[keep], self._options["vcov"])
-        used = np.isin(np.arange(keep.sum()), results._data.index)
-        return SaturatedHost(results, self.sample.take(keep).take(used))
+        return SaturatedHost(results, refitted_sample(self.sample, keep, results))
 
 
 def wrap_feols(results: Any, data: Any) -> FixestHost:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from zamrobust.arrays import Bools
 from zamrobust.errors import InputError
 from zamrobust.hosts.pyfixest.saturated_cohorts import DERIVED
 from zamrobust.sample import Sample, snapshot
@@ -65,3 +66,8 @@ def sample_of(results: Any, data: Any) -> Sample:
                 "then, with its rows in the same order."
             )
     return replace(sample, variables=variables)
+
+
+def refitted_sample(sample: Sample, keep: Bools, refit: Any) -> Sample:
+    """The kept rows, less those that pyfixest's refit has removed."""
+    return sample.take(keep).take(np.isin(np.arange(keep.sum()), refit._data.index))

@@ -20,11 +20,11 @@ class Period(NamedTuple):
 
     columns: Ints
     cells: Ints
-    """Each row's place in `columns`, or −1."""
+    """The place in `columns` of each row's cohort. −1 for a row that has none of them."""
 
 
 class EventStudy:
-    """It holds no results, so that it pickles."""
+    """The cohorts and periods of a fit. It keeps no pyfixest results, so that it pickles."""
 
     def __init__(self, results: Any) -> None:
         frame = results._data

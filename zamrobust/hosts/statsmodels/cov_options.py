@@ -8,7 +8,7 @@ import numpy as np
 
 from zamrobust.arrays import Bools, Floats, Ints, largest
 from zamrobust.errors import DegenerateFitError, UnsupportedModelError
-from zamrobust.hosts.effect_counts import EffectCounts, Sizes, require_room
+from zamrobust.hosts.effect_counts import EffectCounts, Sizes, require_room, singletons
 from zamrobust.hosts.statsmodels.factor_coding import PINNED, ColumnCount
 from zamrobust.models.covariance import Adjustment, Convention, Counts, Covariance, Loss
 from zamrobust.models.grouping import Grouping
@@ -90,7 +90,7 @@ class CovOptions:
         return {"cov_type": cov_type, "cov_kwds": keywords, "use_t": self.use_t}
 
     def covariance(self, columns: ColumnCount | None) -> Covariance:
-        """The estimator for a design with these columns. None counts its rank instead."""
+        """The covariance estimator. Without `columns`, its corrections count the design's rank."""
         if self.cov_type == "CRV3":
             return self.absorbing((), None)
         return Covariance(
@@ -102,7 +102,7 @@ class CovOptions:
         )
 
     def absorbing(self, factors: Sequence[Grouping], weights: Floats | None) -> Covariance:
-        """The estimator beside absorbed effects."""
+        """The covariance estimator for a fit that absorbs these effects."""
         if not self.clusters:
             return self.covariance(None)
         rules = ReghdfeRules(self, tuple(factors), weights)
@@ -124,7 +124,7 @@ class StatsmodelsRules(Convention):
         return self.columns.factors if self.columns and self.options.counts_columns else ()
 
     def irregular(self, unit_codes: Ints, size: int) -> Bools:
-        """Pinned levels form one group. A set that empties it loses a group but no column."""
+        """The units that could empty the `PINNED` group, which would cost the design no column."""
         irregular = np.zeros(unit_codes.max() + 1, dtype=bool)
         for factor in self.counted_factors:
             units = np.unique(unit_codes[(factor.labels == PINNED)[factor.codes]])
@@ -218,3 +218,12 @@ class FrequencyRules(Convention):
             for rows, copies in zip(plain, weighted, strict=True)
         )
         return mildest, harshest
+
+
+def without_singletons(keep: Bools, factors: Sequence[Grouping], options: CovOptions) -> Bools:
+    """With clustered errors, rows that are alone in an absorbed level are left out."""
+    keep = keep.copy()
+    keep[singletons(factors if options.clusters else (), np.flatnonzero(~keep))] = False
+    if not keep.any():
+        raise DegenerateFitError("Every row is alone in its level of some absorbed effect.")
+    return keep

@@ -19,10 +19,10 @@ from zamrobust.formula.stateful import portable
 from zamrobust.models.grouping import Grouping
 
 PINNED = -1
-"""In a grouping by level, labels the rows of levels that keep their columns whatever is dropped."""
+"""The one label for all levels that keep their columns whatever is dropped."""
 
 Contrasts = Callable[[list[Any], bool], tuple[Floats, list[str]]]
-"""From levels, and whether the coding is reduced by one column, to its matrix and names."""
+"""Takes the levels and whether one is the reference. Gives the contrast matrix and its names."""
 
 
 def _patsy_contrasts(factor: str, contrast: Any, levels: list[Any], reduced: bool) -> Any:
@@ -37,23 +37,23 @@ def _formulaic_contrasts(factor: str, contrast: Any, levels: list[Any], reduced:
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
+class FactorColumns:
     """One factor's columns, which an interaction multiplies with those of its other factors."""
 
     names: list[str]
     factor: str | None = None
-    """None for numbers."""
+    """None for a numeric factor."""
     levels: pd.Series | None = None
     """The levels' values, indexed by their places in the first fit."""
     matrix: Any = None
     """Sparse, with a row for each level."""
     contrasts: Contrasts | None = None
-    """None for dummies."""
+    """How to code fewer levels. None for plain dummies, whose columns are just left out."""
 
     @classmethod
     def coded(
         cls, factor: str, levels: Sequence[Any], matrix: Floats, names: Any, contrasts: Contrasts
-    ) -> "Piece":
+    ) -> "FactorColumns":
         codes = sparse.csr_array(matrix)
         width = codes.shape[1]
         dummies = np.array_equal(codes.indices, np.arange(width)) and (codes.data == 1).all()
@@ -68,8 +68,8 @@ class Piece:
         middles = (keys[order][1:] + keys[order][:-1]) / 2
         return np.asarray(order[np.searchsorted(middles, columns @ probe)])
 
-    def without(self, emptied: Ints) -> tuple["Piece", Any]:
-        """The piece without these levels, and the matrix that turns the old columns into its."""
+    def without(self, emptied: Ints) -> tuple["FactorColumns", Any]:
+        """The columns once these levels are gone, and the matrix from old columns to new ones."""
         width = len(self.names)
         if self.levels is None or not len(emptied):
             return self, sparse.identity(width)
@@ -93,45 +93,47 @@ class Piece:
         return piece, np.linalg.pinv(old.toarray()) @ matrix
 
 
-def _names(pieces: Sequence[Piece]) -> list[str]:
+def _names(pieces: Sequence[FactorColumns]) -> list[str]:
     """Both formula engines vary the first factor fastest."""
     return [":".join(names[::-1]) for names in product(*(it.names for it in pieces[::-1]))]
 
 
-def _patsy_products(spec: Any, contrasts: Mapping[str, Any]) -> Iterator[list[Piece]]:
-    def piece(factor: Any, coding: Any) -> Piece:
+def _patsy_products(spec: Any, contrasts: Mapping[str, Any]) -> Iterator[list[FactorColumns]]:
+    def piece(factor: Any, coding: Any) -> FactorColumns:
         name, info = factor.name(), spec.factor_infos[factor]
         if coding is None:
             width = info.num_columns
-            return Piece([name] if width == 1 else [f"{name}[{at}]" for at in range(width)])
+            return FactorColumns([name] if width == 1 else [f"{name}[{at}]" for at in range(width)])
         names = [name + suffix for suffix in coding.column_suffixes]
         recode = partial(_patsy_contrasts, name, portable(contrasts.get(name)))
-        return Piece.coded(name, info.categories, coding.matrix, names, recode)
+        return FactorColumns.coded(name, info.categories, coding.matrix, names, recode)
 
     for subterms in spec.term_codings.values():
         for one in subterms:
             pieces = [piece(factor, one.contrast_matrices.get(factor)) for factor in one.factors]
-            yield pieces or [Piece(["Intercept"])]
+            yield pieces or [FactorColumns(["Intercept"])]
 
 
-def _formulaic_products(spec: Any) -> Iterator[list[Piece]]:
+def _formulaic_products(spec: Any) -> Iterator[list[FactorColumns]]:
     states = {str(factor): state for factor, state in spec.factor_contrasts.items()}
 
-    def piece(name: str, reduced: bool, columns: list[str]) -> Piece:
+    def piece(name: str, reduced: bool, columns: list[str]) -> FactorColumns:
         if name not in states:
             pattern = rf"(?:^|:)({re.escape(name)}(?:\[[^]]*\])?)(?=:|$)"
-            return Piece(list(dict.fromkeys(it for c in columns for it in re.findall(pattern, c))))
+            return FactorColumns(
+                list(dict.fromkeys(it for c in columns for it in re.findall(pattern, c)))
+            )
         recode = partial(_formulaic_contrasts, name, states[name].contrasts)
         matrix, names = recode(states[name].levels, reduced)
-        return Piece.coded(name, states[name].levels, matrix, names, recode)
+        return FactorColumns.coded(name, states[name].levels, matrix, names, recode)
 
     for term, subterms, columns in spec.structure:
         if not any(str(factor) in states for factor in term.factors):
-            yield [Piece(list(columns))]
+            yield [FactorColumns(list(columns))]
             continue
         for one in subterms:
             pieces = [piece(it.factor.expr, it.reduced, columns) for it in one.factors]
-            yield pieces or [Piece(["Intercept"])]
+            yield pieces or [FactorColumns(["Intercept"])]
 
 
 def emptied_levels(factor: Grouping, dropped: Ints) -> Ints:
@@ -144,7 +146,7 @@ class ColumnCount(NamedTuple):
     """How many columns the formula builds when it is run again without some rows."""
 
     products: list[list[tuple[str | None, int]]]
-    """The factor and width of each piece."""
+    """For each term, the name of each of its factors and how many columns that has."""
     factors: tuple[Grouping, ...] = ()
 
     def without(self, dropped: Ints) -> int:
@@ -154,13 +156,13 @@ class ColumnCount(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Coding:
-    """A design's columns, as a run of products of pieces."""
+    """A design's columns, term by term. A term is the product of its factors' columns."""
 
-    products: list[list[Piece]]
+    products: list[list[FactorColumns]]
 
     @classmethod
     def plain(cls, names: list[str]) -> "Coding":
-        return cls([[Piece(names)]])
+        return cls([[FactorColumns(names)]])
 
     @classmethod
     def of(cls, spec: Any, contrasts: Mapping[str, Any]) -> "Coding":
@@ -174,7 +176,7 @@ class Coding:
     def names(self) -> list[str]:
         return [name for pieces in self.products for name in _names(pieces)]
 
-    def main_effects(self) -> Iterator[tuple[Piece, slice]]:
+    def main_effects(self) -> Iterator[tuple[FactorColumns, slice]]:
         """The categorical factors that stand alone, and their columns."""
         end = 0
         for pieces in self.products:

@@ -1,4 +1,4 @@
-"""Which levels a formula would lose if it were run again on fewer rows."""
+"""Each row's level in a formula's factors, to tell which levels a drop would empty."""
 
 from typing import Any
 
@@ -63,8 +63,10 @@ def _always_both(levels: Any) -> bool:
 def read_levels(
     spec: Any, regressors: Floats, sample: Sample
 ) -> tuple[Coding, tuple[Grouping, ...], tuple[str, ...]]:
-    """The coding; the rows' levels in each factor that can lose some; the unreadable factors.
+    """How the factors are coded, and which level each row has.
 
+    Returns the coding, a grouping by level for each factor that can lose levels, and the names of
+    the factors whose levels cannot be read.
     `sample.source` must be the frame that the formula was run on.
     """
     frame, categories = sample.source, categories_of(spec)

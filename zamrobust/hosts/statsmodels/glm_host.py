@@ -16,10 +16,11 @@ from zamrobust.errors import (
     ReproductionError,
 )
 from zamrobust.hosts.base import Host, Reported
+from zamrobust.hosts.precision import IRLS_WITHIN
 from zamrobust.hosts.statsmodels.cov_options import CovOptions, FrequencyRules, inference_dof
 from zamrobust.hosts.statsmodels.glm_families import DISCRETE, family_of
 from zamrobust.hosts.statsmodels.named_design import Design
-from zamrobust.hosts.statsmodels.ols_host import require_weights
+from zamrobust.hosts.weight_checks import require_weights
 from zamrobust.models.base import kept_mask
 from zamrobust.models.glm.dispersion import Dispersion, misfit
 from zamrobust.models.glm.families import Family
@@ -28,12 +29,9 @@ from zamrobust.models.glm.model import Classical, LikelihoodModel
 from zamrobust.models.linear.dummies import DummyLikelihood, worth_absorbing
 from zamrobust.models.qr import independent_columns, triangle
 
-# IRLS stops on the deviance, and takes its errors from the iteration before the last.
-_CONVERGED_WITHIN = 1e-3
-
 
 def _solver(model: LikelihoodModel) -> LikelihoodModel:
-    """The model that is quickest to fit. It has the same index, rank and separated rows."""
+    """The model with its dummies absorbed: quicker, with the same fitted values and rank."""
     return model.absorbed if isinstance(model, DummyLikelihood) else model
 
 
@@ -106,7 +104,7 @@ class LikelihoodHost(Host):
         self.names, self.sample = design.names, design.sample
         bare = getattr(results, "_results", results)
         self.reported = Reported.of(
-            bare.params, bare.cov_params(), inference_dof(bare), _CONVERGED_WITHIN
+            bare.params, bare.cov_params(), inference_dof(bare), IRLS_WITHIN
         )
 
     @property

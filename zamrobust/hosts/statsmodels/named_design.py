@@ -60,7 +60,7 @@ class Design:
     factors: tuple[Grouping, ...] = ()
     """Each row's level, in the factors that lose columns when a level loses its last row."""
     unreadable: tuple[str, ...] = ()
-    """Factors whose rows' levels can be told neither from the columns nor from the frame."""
+    """Factors for which neither the columns nor the frame show each row's level."""
     first_spec: Any = None
     """The formula's `spec`, which stays when columns are absorbed or lost."""
     offset: Any = None
@@ -109,7 +109,7 @@ class Design:
         return {**vars(self), "spec": None, "first_spec": None, "formula": None}
 
     def only(self, stays: Bools) -> "Design":
-        """The design of some columns, which no longer are a formula's."""
+        """Only these columns. The formula no longer builds them, so they cannot predict."""
         names = [name for name, stay in zip(self.names, stays, strict=True) if stay]
         return Design(
             self.outcome, names, self.sample, first_spec=self.first_spec, offset=self.offset

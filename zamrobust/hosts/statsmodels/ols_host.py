@@ -15,12 +15,11 @@ from zamrobust.errors import (
     UnsupportedModelError,
 )
 from zamrobust.hosts.base import Host, Reported
-from zamrobust.hosts.effect_counts import singletons
-from zamrobust.hosts.precision import require_precise_roots
-from zamrobust.hosts.statsmodels.cov_options import CovOptions, inference_dof
+from zamrobust.hosts.statsmodels.cov_options import CovOptions, inference_dof, without_singletons
 from zamrobust.hosts.statsmodels.factor_coding import built_from
 from zamrobust.hosts.statsmodels.named_design import Design
 from zamrobust.hosts.statsmodels.orthonormal_fit import fit_orthonormal
+from zamrobust.hosts.weight_checks import require_precise_roots, require_weights
 from zamrobust.models.base import BaseSolution
 from zamrobust.models.covariance import Covariance
 from zamrobust.models.grouping import Grouping
@@ -112,15 +111,6 @@ class LinearHost(Host):
         )
 
 
-def without_singletons(keep: Bools, factors: Sequence[Grouping], options: CovOptions) -> Bools:
-    """With clustered errors, rows that are alone in an absorbed level are left out."""
-    keep = keep.copy()
-    keep[singletons(factors if options.clusters else (), np.flatnonzero(~keep))] = False
-    if not keep.any():
-        raise DegenerateFitError("Every row is alone in its level of some absorbed effect.")
-    return keep
-
-
 def fit_linear(
     design: Design,
     options: CovOptions,
@@ -174,12 +164,6 @@ def fit_linear(
     host = LinearHost(results, model, design, options)
     host.results._results.host = host
     return host
-
-
-def require_weights(weights: Floats, name: str) -> Floats:
-    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
-        raise InputError(f"The weights ({name}) must be finite, not negative, and not all zero.")
-    return weights
 
 
 def _applied_weights(weights: Any) -> Floats:

@@ -28,7 +28,7 @@ def _jackknife(model: LinearModel, contrasts: Floats) -> Floats:
 
 
 def _second_stage(model: LinearModel, weights: Any, arguments: dict[str, Any]) -> Any:
-    """Its columns are orthonormal but for rounding, so the normal equations lose nothing."""
+    """Least squares on an orthonormal basis, where the normal equations lose no digits."""
     data, projection, _ = model.whole
     stage = LeastSquares(
         data @ projection.residual, data @ projection.fitted, weights, hasconst=False
@@ -82,7 +82,7 @@ def fit_orthonormal(
     copied = ("cov_type", "cov_kwds", "use_t", "df_resid_inference", "n_groups")
     attributes = {name: getattr(inner, name) for name in copied if hasattr(inner, name)}
     if has_errors and model.covariance.jackknife:
-        attributes["contrast_cov"] = partial(_jackknife, model)
+        attributes["_contrast_cov"] = partial(_jackknife, model)
     estimates = Estimates(design.names, params, cov, inference_dof(inner))
     results = build_results(estimates, outer, **attributes)
     if projection.recoding is not None:

@@ -1,4 +1,4 @@
-"""Huber regression: statsmodels' RLM, and the weights and sandwich errors that it lacks."""
+"""statsmodels' RLM. A refit keeps the weights and sandwich errors that `zr.huber` adds."""
 
 from contextlib import suppress
 from typing import Any
