@@ -76,6 +76,11 @@ def test_the_manual_mentions_every_name_of_the_package():
     assert all(f"::: zamrobust.report.{name}\n" in REFERENCE for name in zr.report.__all__)
 
 
+@pytest.mark.parametrize("name", ["question", "origin", "known_singles", "concentrations"])
+def test_an_audits_workings_are_private(fit, name):
+    assert not hasattr(fit.audit("x", method="amip"), name)
+
+
 def test_a_pickled_table_prints_the_same(fit):
     table = fit.audit(["x", "z"], method="amip")
     assert str(pickle.loads(pickle.dumps(table))) == str(table)

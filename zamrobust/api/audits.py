@@ -36,9 +36,6 @@ class Audit(Exportable, ShowsFields):
         self.result = subject.result
         """What the audit found, as plain data."""
 
-    def __getattr__(self, name: str) -> Any:
-        return self._subject.question if name == "question" else super().__getattr__(name)
-
     def __getitem__(self, target: str) -> Finding:
         return self.result[target]
 
