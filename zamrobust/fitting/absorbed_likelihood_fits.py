@@ -75,6 +75,7 @@ class AbsorbedHost(Host):
             model = inputs.model()
         self._inputs, self.model = inputs, model
         self.names, self.sample = inputs.design.names, inputs.design.sample
+        self.weights_column = inputs.design.weights_column
         estimates, cov_type = _slopes(model, self.names), inputs.options.cov_type
         self.results = build_results(estimates, host=self, nobs=model.nobs, cov_type=cov_type)
         self.reported = Reported.of(estimates.params, estimates.cov, estimates.dof)

@@ -1,5 +1,6 @@
 """From a formula, a frame and options to the arrays that any estimator fits."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -86,6 +87,8 @@ def prepare(
     design = Design(
         outcome, names, matrices.sample, text, spec, first_spec=spec, offset=learnt_offset
     )
+    if isinstance(options.weights, str):
+        design = replace(design, weights_column=options.weights)
     if formula.offset is not None:
         require_finite(offset[keep, None], [formula.offset.name()], matrices.sample.labels)
     if weights is not None:

@@ -48,7 +48,7 @@ class Host(ABC):
     only_contrasts = ""
     """Why no other quantity can be audited, if none can."""
     weights_column: str | None = None
-    """The name of the weights, if the model does not hold their values."""
+    """The name of the weights' column, where it is known."""
 
     @abstractmethod
     def refit(self, keep: Bools) -> "Host":

@@ -102,6 +102,7 @@ class LikelihoodHost(Host):
     def __init__(self, results: Any, model: LikelihoodModel, design: Design, call: _Call) -> None:
         self.results, self.model, self.design, self._call = results, model, design, call
         self.names, self.sample = design.names, design.sample
+        self.weights_column = design.weights_column
         bare = getattr(results, "_results", results)
         self.reported = Reported.of(
             bare.params, bare.cov_params(), inference_dof(bare), IRLS_WITHIN

@@ -65,6 +65,8 @@ class Design:
     """The formula's `spec`, which stays when columns are absorbed or lost."""
     offset: Any = None
     """The formula's offset, as a function of the frame's columns."""
+    weights_column: str | None = None
+    """The column that was named as the weights. statsmodels keeps only their values."""
 
     @classmethod
     def of(cls, model: Any, data: Any = None) -> "Design":
@@ -111,8 +113,8 @@ class Design:
     def only(self, stays: Bools) -> "Design":
         """Only these columns. The formula no longer builds them, so they cannot predict."""
         names = [name for name, stay in zip(self.names, stays, strict=True) if stay]
-        return Design(
-            self.outcome, names, self.sample, first_spec=self.first_spec, offset=self.offset
+        return replace(
+            self, names=names, formula=None, spec=None, coding=None, factors=(), unreadable=()
         )
 
     def column_count(self) -> ColumnCount:

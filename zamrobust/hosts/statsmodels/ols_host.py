@@ -76,6 +76,7 @@ class LinearHost(Host):
     ) -> None:
         self.results, self.model, self.design, self.options = results, model, design, options
         self.names, self.sample, self._condition = design.names, design.sample, condition
+        self.weights_column = design.weights_column
         bare = getattr(results, "_results", results)
         tolerance = float(np.clip(1e-14 * condition, 1e-6, 1e-3))
         self.reported = Reported.of(bare.params, bare.cov_params(), inference_dof(bare), tolerance)

@@ -31,6 +31,7 @@ class HuberHost(Host):
     ) -> None:
         self.results, self.model, self.design, self._sandwich = results, model, design, sandwich
         self.names, self.sample = design.names, design.sample
+        self.weights_column = design.weights_column
         dof = results.df_resid_inference if sandwich else np.inf
         self.reported = Reported.of(results.params, results.bcov_scaled, dof, _CONVERGED_WITHIN)
 
