@@ -32,12 +32,17 @@ addopts = "--import-mode=importlib --tb=no -p no:cacheprovider"
 """
 
 
+def in_place_of(total, term):
+    """The term, inside the sum's own parentheses."""
+    return term.with_changes(lpar=[*total.lpar, *term.lpar], rpar=[*term.rpar, *total.rpar])
+
+
 def lose_a_term(node):
     """The slips that matter most in a proof: a lost term, a lost assumption, the wrong extreme."""
     if matchers.matches(node, matchers.BinaryOperation(operator=matchers.Add())):
-        yield from (node.left, node.right)
+        yield from (in_place_of(node, node.left), in_place_of(node, node.right))
     elif matchers.matches(node, matchers.BinaryOperation(operator=matchers.Subtract())):
-        yield node.left
+        yield in_place_of(node, node.left)
     elif matchers.matches(node, matchers.AugAssign() | matchers.Expr(matchers.Call())):
         yield cst.Pass()
     elif matchers.matches(node, matchers.Attribute(attr=matchers.Name("max"))):
