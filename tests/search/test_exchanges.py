@@ -8,7 +8,7 @@ import statsmodels.formula.api as smf
 import zamrobust as zr
 from zamrobust.search.cluster_batches import across_clusters
 from zamrobust.search.exchanges import exchange
-from zamrobust.search.ranking import rank_moves
+from zamrobust.search.ranked_moves import rank_moves
 from zamrobust.search.refits import Refits
 from zamrobust.search.restarts import Search
 

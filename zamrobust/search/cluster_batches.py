@@ -4,7 +4,7 @@ import numpy as np
 
 from zamrobust.arrays import Floats, Ints
 from zamrobust.question.targets import Target
-from zamrobust.search.ranking import Moves, ascending
+from zamrobust.search.ranked_moves import Moves, ascending
 from zamrobust.search.refits import Trial
 
 

@@ -14,7 +14,7 @@ from zamrobust.question.targets import Target
 from zamrobust.search.cluster_batches import across_clusters
 from zamrobust.search.exchanges import Exchange, exchange
 from zamrobust.search.memory import Memory
-from zamrobust.search.ranking import Moves, rank_moves
+from zamrobust.search.ranked_moves import Moves, rank_moves
 from zamrobust.search.refits import Refits, Trial
 
 LARGE_SET = 100

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from zamrobust.arrays import Floats, Ints
 from zamrobust.question.targets import Target
-from zamrobust.search.ranking import Moves
+from zamrobust.search.ranked_moves import Moves
 from zamrobust.search.refits import Trial
 
 _MOST_CANDIDATES = 4_000
