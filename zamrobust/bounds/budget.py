@@ -40,7 +40,7 @@ CROSSED = Allowance(1.5e9, 7e10)
 LIKELIHOOD_ROUNDS = Allowance(40, 2500)
 HUBER_ROUNDS = Allowance(45, 700)
 # Rows of a likelihood with absorbed effects, whose proof takes some hundreds of passes over them.
-ABSORBED_ROWS = Allowance(2e4, 4e5)
+ABSORBED_ROWS = Allowance(2e4, 2e5)
 ENUMERATION = Allowance(1.5e8, 1.5e10)
 # By default, enumeration among many units gets only this much unless it can settle the answer.
 PARTIAL_ENUMERATION = 4e6

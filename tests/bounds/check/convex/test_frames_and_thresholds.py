@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.convex_lemmas import blurred, claim_of, directions, problem_of, with_cells
 
-from zamrobust.bounds.check.convex.shift_frames import Rounded, ShiftDesign, in_blocks
+from zamrobust.bounds.check.convex.shift_frames import Effects, Rounded, ShiftDesign, in_blocks
 from zamrobust.bounds.check.convex.thresholds import UNKNOWN, Holds, Range, TargetMissed, covers
 from zamrobust.bounds.check.kernel.proved import UnprovableError
 from zamrobust.models.partition import Partition
@@ -14,8 +14,8 @@ def outside_span(columns, values):
     return np.abs(values - columns @ np.linalg.lstsq(columns, values, rcond=None)[0]).max()
 
 
-@pytest.mark.parametrize("factors", [0, 1, 2])
-def test_points_and_frames_are_those_of_the_model(factors):
+@pytest.mark.parametrize(("factors", "as_cells"), [(0, False), (1, True), (2, True), (2, False)])
+def test_points_and_frames_are_those_of_the_model(factors, as_cells):
     rng, rows = np.random.default_rng(0), np.arange(60)
     regressors = np.column_stack([rng.normal(size=(60, 3)), rows < 6])
     contrast, coefficients, offset = (
@@ -27,7 +27,7 @@ def test_points_and_frames_are_those_of_the_model(factors):
     columns = np.column_stack([regressors, *(it[:, None] == np.unique(it) for it in codes)])
     effects = columns[:, 4:] @ rng.normal(size=columns.shape[1] - 4) if factors else None
     fit = (regressors, contrast, coefficients, rng.uniform(1, 2, 60), Partition(60), offset)
-    design = ShiftDesign(*fit, codes, effects)
+    design = ShiftDesign(*fit, Effects(codes, effects, as_cells) if factors else None)
     fitted = offset + regressors @ coefficients + (effects if factors else 0)
     assert design.index.values == pytest.approx(fitted)
     index, estimate = design.point(rng.normal(size=design.plain.whole.width))
@@ -46,7 +46,7 @@ def test_points_and_frames_are_those_of_the_model(factors):
             < outside_span(with_cells(controls), columns)
         )
         assert (outside_span(columns, with_cells(whole)) < 1e-9) == exact
-    if factors:
+    if as_cells:
         with pytest.raises(UnprovableError):
             design.frames(1 * (rows < 6))
 

@@ -82,11 +82,11 @@ def test_the_limit_is_where_the_largest_values_use_up_the_slack(kind):
 @pytest.mark.parametrize(
     ("group", "radius", "error"), [(1, 0.05, 0), (1, 2, 0), (3, 1, 0), (1, 0.3, 0.2)]
 )
-@pytest.mark.parametrize("enough", [0.05, 1e9])
-def test_states_hold_every_intercept(kind, group, radius, error, enough):
-    case = Sum(kind, 12, 2, group, 5, radius, error=error, flat_cells=enough < 1)
+@pytest.mark.parametrize("flat", [False, True])
+def test_states_hold_every_intercept(kind, group, radius, error, flat):
+    case = Sum(kind, 12, 2, group, 5, radius, error=error, flat_cells=flat)
     cells, in_cell = case.statement.cells, case.frame.in_cell
-    states = CellStates(cells, (EDGES, 1.2 * EDGES), enough)
+    states = CellStates(cells, (EDGES, 1.2 * EDGES))
     moves = (radius * case.points @ case.ball.frame.rows.T)[:, in_cell]
     central = cells.central.constant + moves * (
         cells.central.slope + cells.central.curvature * moves
@@ -98,7 +98,7 @@ def test_states_hold_every_intercept(kind, group, radius, error, enough):
         assert (taken + (1 - masks) @ surplus).max() <= states.gain(surplus)[0]
     # Each state by itself: at its own intercept, no row's parabola is above its term.
     for side in (1, -1):
-        lines = list(cells.parabolas(EDGES, side, enough))
+        lines = list(cells.parabolas(EDGES, side))
         for at, (near, far) in enumerate(zip([0, *EDGES[:-1, 0]], EDGES[:, 0], strict=True)):
             middle, low, high = (
                 it.constant + moves * (it.slope + it.curvature * moves)
@@ -113,7 +113,7 @@ def test_states_hold_every_intercept(kind, group, radius, error, enough):
 @pytest.mark.parametrize("group", [1, 2])
 def test_the_limit_with_cells_is_the_lagrangian_bound(group):
     case = Sum("poisson", 40, 1, group, 5, 4.0, slope=False)
-    majorant, states = case.plain(), CellStates(case.statement.cells, (EDGES, EDGES), 1.0)
+    majorant, states = case.plain(), CellStates(case.statement.cells, (EDGES, EDGES))
     holds = majorant.holds_with(states, 0.8)
     gain = states.gain(majorant.values - 0.8)[0]
     assert majorant.highest + gain + 0.8 * holds.limit == pytest.approx(0, abs=1e-9)
@@ -125,12 +125,12 @@ def test_the_limit_with_cells_is_the_lagrangian_bound(group):
 def test_certificates_that_are_none_prove_nothing():
     case, other = Sum("poisson", 12, 2, 1, 5, 1.0), Sum("poisson", 12, 2, 1, 0, 1.0)
     anchor, cells, zeros = case.ball.anchor, case.statement.cells, np.zeros(12)
-    states = CellStates(cells, (EDGES, EDGES), 1.0)
+    states = CellStates(cells, (EDGES, EDGES))
     faults = [
         *(lambda it=it: Ball(anchor, case.frame, it) for it in (-1, np.nan, np.inf)),
         *(lambda it=it: PositiveSum(case.ball, None, it) for it in (-1, 0, np.nan)),
         *(lambda it=it: Majorant(case.statement, it, zeros) for it in (zeros[1:], zeros + np.nan)),
-        *(lambda it=it: CellStates(cells, (EDGES, it), 1) for it in (-EDGES, EDGES[::-1], EDGES.T)),
+        *(lambda it=it: CellStates(cells, (EDGES, it)) for it in (-EDGES, EDGES[::-1], EDGES.T)),
         *(lambda it=it: case.plain().holds_with(states, it) for it in (-1, 0, np.nan)),
         lambda: Ball(anchor, other.frame, 1),
         lambda: Anchor(case.problem, np.zeros(2)),

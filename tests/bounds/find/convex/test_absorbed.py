@@ -31,7 +31,7 @@ def test_no_bound_passes_a_set_that_only_just_crosses():
     shares = []
     for seed in range(120 if SWEEP else 4):
         kind, side = ("poisson", "logit", "poisson", "probit")[seed % 4], (-1) ** (seed // 2)
-        data, formula = panel(seed, kind, 32, (12, 20, 6)[seed // 4 % 3])
+        data, formula = panel(seed, kind, 36 - 5 * (seed % 7 == 1), (12, 20, 6)[seed // 4 % 3])
         results = smf.glm(formula, data, family=FAMILIES[kind]()).fit(tol=1e-12)
         contrast, ones = 1.0 * (results.params.index == "x"), np.ones(len(data))
         estimand = zr.wrap(results).host.model.estimand(contrast)

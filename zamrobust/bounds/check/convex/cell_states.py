@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from zamrobust.arrays import BLOCK_ENTRIES, Floats, Ints
+from zamrobust.arrays import Floats, Ints
 from zamrobust.bounds.check.convex.likelihood_problem import Ball
 from zamrobust.bounds.check.convex.score_terms import ScoreTerms
-from zamrobust.bounds.check.convex.shift_frames import require_finite
+from zamrobust.bounds.check.convex.shift_frames import BLOCK_ROWS, require_finite
 from zamrobust.bounds.check.kernel.proved import require
-from zamrobust.bounds.check.kernel.sphere import Parabola
+from zamrobust.bounds.check.kernel.sphere import Parabola, peak
 from zamrobust.models.partition import Partition
 
 
@@ -35,9 +35,10 @@ class CellTerms:
 
     def _batches(self, lines: int) -> Iterator[tuple[slice, Ints]]:
         """Some lines of one entry a row, and the entries' rows. Short lines share NumPy calls."""
-        rows = len(self.reach)
-        for start in range(0, lines, step := max(BLOCK_ENTRIES // 8 // rows, 1)):
-            yield slice(start, start + step), np.tile(np.arange(rows), min(step, lines - start))
+        rows = np.arange(len(self.reach))
+        step = max(BLOCK_ROWS // len(rows), 1)
+        for start in range(0, lines, step):
+            yield slice(start, start + step), np.tile(rows, min(step, lines - start))
 
     def floors(self, edges: Floats, side: int) -> Iterator[Floats]:
         """For each line of edges, lower bounds on φ for any intercept past them."""
@@ -55,20 +56,18 @@ class CellTerms:
             parts = (part.reshape(half.shape) for part in curves)
             yield from zip(half, map(Parabola, *parts), strict=True)
 
-    def parabolas(self, edges: Floats, side: int, enough: float) -> Iterator[Parabola]:
+    def parabolas(self, edges: Floats, side: int) -> Iterator[Parabola]:
         """For any intercept on this side, some mixture of these lies below every row's φ.
 
-        On each interval a row takes its parabola or its floor: whichever is higher, if no value
-        counts for more than `enough`, past which deleting the row is better than keeping it.
+        On each interval a row takes its parabola or its floor, whichever is higher.
         """
         require_finite(edges, len(edges), self.cells.count)
         edges = np.insert(edges, 0, 0, axis=0)
         require((np.diff(edges, axis=0) >= 0).all())
-        reach, central, floors = self.reach, self.central, self.floors(edges, side)
+        floors = self.floors(edges, side)
         for half, curve in self._curves(edges, side):
-            floor, steepest = next(floors), curve.slope + 2 * side * half * curve.curvature
-            worth = np.minimum(curve.constant, enough - reach * np.abs(steepest - central.slope))
-            flat = ~(worth > np.minimum(floor, enough - reach * np.abs(central.slope)))
+            floor = next(floors)
+            flat = ~(curve.constant > floor)
             constant = np.where(flat, floor, curve.constant)
             slope, curvature = (np.where(flat, 0, part) for part in curve[1:])
             # The three Bernstein coefficients of a quadratic in the intercept.
@@ -76,36 +75,41 @@ class CellTerms:
             for end in (-half, half):
                 value = constant + end * (slope + curvature * end)
                 yield Parabola(value, slope + 2 * curvature * end, curvature)
-        yield Parabola(next(floors), 0 * reach, 0 * reach)
+        yield Parabola(next(floors), 0 * self.reach, 0 * self.reach)
 
 
 class CellStates:
     """For each state, a cost B for each cell, and a bonus for each of its pieces that is deleted.
 
-    Any rising edges for positive and for negative intercepts will do, and any number `enough`.
+    Any rising edges for positive and for negative intercepts will do. Each state has two forms:
+    its own parabolas, and the central ones moved to lie below those. A cell takes the better.
     """
 
-    def __init__(self, terms: CellTerms, edges: tuple[Floats, Floats], enough: float) -> None:
-        self.terms, reach, cells = terms, terms.reach, terms.cells
+    def __init__(self, terms: CellTerms, edges: tuple[Floats, Floats]) -> None:
+        self.terms, reach, cells, pieces = terms, terms.reach, terms.cells, terms.pieces
         costs, bonuses = [], []
         for side, lines in zip((1, -1), edges, strict=True):
-            for state in terms.parabolas(lines, side, enough):
+            for state in terms.parabolas(lines, side):
                 change = Parabola(*map(np.subtract, state, terms.central))
                 error = terms.rounding * change.size(reach)
                 least = change.constant + change.curvature.clip(max=0) * reach**2 - error
-                costs.append(cells.sums(least) - cells.lengths(change.slope, terms.axes))
-                bonuses.append(terms.pieces.sums(change.highest(reach) + error))
+                moved = change.constant - peak(-change.curvature, change.slope, reach) - error
+                pull = cells.lengths(change.slope, terms.axes)
+                costs += [cells.sums(least) - pull, cells.sums(moved)]
+                bonuses += [pieces.sums(change.highest(reach) + error), pieces.sums(moved)]
         self._costs, self._bonuses = np.column_stack(costs), np.column_stack(bonuses)
-        self._owners = terms.pieces.within(cells)
+        self._owners = pieces.within(cells)
 
     def gain(self, surplus: Floats) -> tuple[float, float]:
         """The most that any deletion gains, if each unit gains its `surplus` besides the bonuses.
 
         Also about how many units the cells take for that.
         """
-        terms = self.terms
-        worth = (self._bonuses + (terms.shares * surplus[terms.units])[:, None]).clip(0)
-        totals = self._owners.sums(worth) - self._costs
-        chosen = worth[np.arange(len(worth)), self._owners.spread(totals.argmax(axis=1))]
-        gain = terms.outside @ surplus.clip(0) + totals.max(axis=1).sum()
-        return float(gain), float(terms.shares @ (chosen > 0))
+        terms, owners = self.terms, self._owners
+        worth = self._bonuses + (terms.shares * surplus[terms.units])[:, None]
+        forms = owners.sums(np.maximum(worth, 0, out=worth)) - self._costs
+        totals = np.minimum(forms[:, ::2], forms[:, 1::2])
+        gains = totals.max(axis=1)
+        chosen = owners.spread((forms == gains[:, None]).argmax(axis=1))
+        taken = terms.shares @ (worth[np.arange(len(worth)), chosen] > 0)
+        return float(terms.outside @ surplus.clip(0) + gains.sum()), float(taken)

@@ -8,7 +8,7 @@ import numpy as np
 from zamrobust.arrays import Bools, Floats, Ints
 from zamrobust.bounds.check.convex.rates import covered
 from zamrobust.bounds.check.convex.score_terms import LikelihoodLoss
-from zamrobust.bounds.check.convex.shift_frames import ShiftDesign, ShiftFrame
+from zamrobust.bounds.check.convex.shift_frames import Effects, ShiftDesign, ShiftFrame
 from zamrobust.bounds.check.convex.thresholds import TARGETS, UNKNOWN, Range
 from zamrobust.bounds.check.kernel.knapsack import best_totals
 from zamrobust.bounds.check.kernel.proved import require
@@ -31,7 +31,7 @@ class LikelihoodProblem:
     Separated rows stay separated in every part of the sample.
     """
 
-    def __init__(self, estimand: LikelihoodEstimand, units: Units) -> None:
+    def __init__(self, estimand: LikelihoodEstimand, units: Units, as_cells: bool = True) -> None:
         self.estimand, self._units, model = estimand, units.codes, estimand.model
         self.used = model.whole.weights > 0
         used = slice(None) if self.used.all() else self.used
@@ -39,11 +39,13 @@ class LikelihoodProblem:
         self.loss = LikelihoodLoss(model.family, rows.outcome, model.weights[used])
         regressors, coefficients = model.regressors[used], model.whole.coefficients
         index, factors = model.whole.point.index[used], [it.codes[used] for it in model.factors]
-        effects = index - rows.offset - regressors @ coefficients if factors else None
+        effects = None
+        if factors:
+            effects = Effects(factors, index - rows.offset - regressors @ coefficients, as_cells)
         weights = self.loss.weights * model.whole.point.terms.observed[used]
         parts = Partition.by_label(len(index), self._units[used])
         fit = (regressors, estimand.contrast, coefficients, weights)
-        self.design = ShiftDesign(*fit, parts, rows.offset, factors, effects)
+        self.design = ShiftDesign(*fit, parts, rows.offset, effects)
 
     @staticmethod
     def covers(estimand: Estimand, target: Target) -> bool:

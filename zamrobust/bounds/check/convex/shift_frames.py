@@ -22,17 +22,17 @@ from zamrobust.models.qr import row_squares, weighted_gram
 LIGHTEST = 1e-8
 # Past this relative error of z, products of two errors could no longer be neglected.
 _MOST_ERROR = 1e-3
-# A row's formulas make about eight temporaries.
-_BLOCK_ROWS = BLOCK_ENTRIES // 8
+BLOCK_ROWS = BLOCK_ENTRIES // 8
+"""A row's formulas make about eight temporaries."""
 
 
 def in_blocks(compute: Callable[[slice], Sequence[Floats]], rows: int) -> Sequence[Floats]:
     """Arrays with an entry for each row, made a block at a time so that temporaries stay small."""
-    if rows <= 2 * _BLOCK_ROWS:
+    if rows <= 2 * BLOCK_ROWS:
         return compute(slice(None))
     wholes: list[Floats] = []
-    for start in range(0, rows, _BLOCK_ROWS):
-        parts = compute(block := slice(start, start + _BLOCK_ROWS))
+    for start in range(0, rows, BLOCK_ROWS):
+        parts = compute(block := slice(start, start + BLOCK_ROWS))
         wholes = wholes or [np.empty(rows) for _ in parts]
         for whole, part in zip(wholes, parts, strict=True):
             whole[block] = part
@@ -141,12 +141,22 @@ class Frames(NamedTuple):
     whole: ShiftFrame
 
 
+class Effects(NamedTuple):
+    """Absorbed factors, and about the sum of each row's effects.
+
+    With `as_cells`, the largest factor's levels are cells. All others become dummy columns.
+    """
+
+    factors: Sequence[Ints]
+    sums: Floats
+    as_cells: bool
+
+
 class ShiftDesign:
     """The regressor x whose coefficient is the contrast, the controls Z, and the units.
 
     `regressor` is x − Zγ for some γ, and `index` is that of a point of the model, whose coefficient
-    is `estimate`. That point and the `weights` should be near the fit's, but need not be. `effects`
-    is near a sum of effects of the absorbed `factors`.
+    is `estimate`. That point and the `weights` should be near the fit's, but need not be.
     """
 
     def __init__(
@@ -157,15 +167,15 @@ class ShiftDesign:
         weights: Floats,
         units: Partition,
         offset: Floats | float = 0.0,
-        factors: Sequence[Ints] = (),
-        effects: Floats | None = None,
+        effects: Effects | None = None,
     ) -> None:
         self.units, self.estimate, self._source = units, float(contrast @ coefficients), object()
         self._x, others, shares = split_contrast(regressors, contrast)
         self.weights = np.maximum(weights, LIGHTEST * weights.mean())
         self._roots = roots = np.sqrt(self.weights)
         subtracted = np.abs(shares) * np.linalg.norm(self._x * roots)
-        self.controls = Controls(others, subtracted, roots, factors, source=self._x)
+        factors, sums, absorb = effects or Effects((), roots, False)
+        self.controls = Controls(others, subtracted, roots, factors, absorb=absorb, source=self._x)
         self.plain = self._frames_of(self.controls.cells)
         """The frames whose only cells are absorbed effects."""
         self.regressor = self.plain.whole.at(self.along_regressor())
@@ -174,11 +184,11 @@ class ShiftDesign:
             sizes += np.abs(column * coefficient)
         error = (len(contrast) + 2) * EPSILON * sizes
         self.index = Rounded(offset + regressors @ coefficients, error)
-        if effects is not None:
-            frame, weighted = self.plain.controls, self.weights * effects
-            means = frame.cells.spread(frame.cells.sums(weighted) / frame.cells.sums(self.weights))
-            self.index = self.index.plus(Rounded(means, 0 * means))
-            self.index = self.index.plus(frame.at(weighted @ frame.rows))
+        if factors:
+            frame, cells = self.plain.controls, self.controls.cells
+            means = cells.spread(cells.sums(self.weights * sums) / cells.sums(self.weights))
+            rest = frame.at(self.weights * (sums - means) @ frame.rows)
+            self.index = self.index.plus(Rounded(means, 0 * means)).plus(rest)
 
     def _frames_of(self, cells: Cells) -> Frames:
         roots = self._roots

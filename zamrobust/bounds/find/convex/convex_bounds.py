@@ -27,7 +27,7 @@ from zamrobust.bounds.proof import Proof, ProofMethod
 from zamrobust.models.glm.model import LikelihoodEstimand
 from zamrobust.question.targets import IntervalTarget, Target
 
-# Absorbed factors but the largest become columns. Past so many, a bound seldom exceeds 1.
+# So many absorbed levels may become columns. If there are more, the largest factor's are cells.
 _MOST_DUMMIES = 32
 
 
@@ -67,15 +67,20 @@ class LikelihoodBound(_ConvexBound):
     def _affords(self, target: Target, budget: Budget) -> bool:
         if not LikelihoodProblem.covers(self.estimand, target):
             return False
-        assert isinstance(self.estimand, LikelihoodEstimand)
-        levels = sorted(factor.count for factor in self.estimand.model.factors)
-        few_rows = self.estimand.nobs <= budget.of(ABSORBED_ROWS)
+        levels, few_rows = self._levels, self.estimand.nobs <= budget.of(ABSORBED_ROWS)
         return not levels or (few_rows and sum(levels[:-1]) <= _MOST_DUMMIES)
+
+    @property
+    def _levels(self) -> list[int]:
+        assert isinstance(self.estimand, LikelihoodEstimand)
+        return sorted(factor.count for factor in self.estimand.model.factors)
 
     @cached_property
     def finders(self) -> list[Finder[Any]]:
-        general = GeneralLikelihood(self.shared(LikelihoodProblem))
-        return [general] if general.absorbed else [DirectLikelihood(general), general]
+        assert isinstance(self.estimand, LikelihoodEstimand)
+        as_cells = sum(self._levels) > _MOST_DUMMIES
+        general = GeneralLikelihood(LikelihoodProblem(self.estimand, self.units, as_cells))
+        return [general] if as_cells else [DirectLikelihood(general), general]
 
 
 class HuberBound(_ConvexBound):

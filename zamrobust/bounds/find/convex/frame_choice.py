@@ -81,7 +81,7 @@ class FrameChoice:
             if any(np.array_equal(codes, old) for old in tried):
                 continue
             tried.append(codes)
-            if np.count_nonzero(codes) * STATES <= MOST_STORED:
+            if 2 * STATES * np.count_nonzero(codes) <= MOST_STORED:
                 # An audit's targets mostly ask for the same cells.
                 if self._last_codes is None or not np.array_equal(codes, self._last_codes):
                     self._last, self._last_codes = None, codes

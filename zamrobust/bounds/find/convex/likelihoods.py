@@ -34,7 +34,6 @@ class GeneralLikelihood(Finder[LikelihoodProblem]):
 
     def __init__(self, problem: LikelihoodProblem) -> None:
         self.fit = Anchor(problem, np.zeros(problem.design.plain.whole.width))
-        self.absorbed = bool(problem.estimand.model.factors)
         stride = np.inf if problem.loss.family == GAUSSIAN else 1.0
         super().__init__(problem, FrameChoice(problem.design, self.fit.score, stride))
 

@@ -86,7 +86,7 @@ class TunedSum:
     def _follow_cells(self, cells: CellTerms, multiplier: float, guess: float) -> None:
         for_row = multiplier * len(self._worth) / len(self.statement.ball.reach)
         edges = _edges(cells, 1, for_row), _edges(cells, -1, for_row)
-        self._states, self._least = CellStates(cells, edges, for_row), multiplier / 2
+        self._states, self._least = CellStates(cells, edges), multiplier / 2
         likely = 0.7 * self.statement.gain.constant + 0.3 * self._worth
         for _ in range(_MOST_RAISES):
             if self._states.gain(likely - self._least)[1] <= 0.7 * guess:
