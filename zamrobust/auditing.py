@@ -11,7 +11,7 @@ from zamrobust.arrays import NO_ROWS, Bools, Ints
 from zamrobust.bounds import Proof, Prover
 from zamrobust.influence.scores import fewest
 from zamrobust.models.base import BaseSolution
-from zamrobust.models.ledger import Effort
+from zamrobust.models.refit_budget import Effort
 from zamrobust.question.findings import Approximation, Dropped, Finding, WaldTest
 from zamrobust.question.question import Question, Settings
 from zamrobust.question.targets import Target
@@ -213,7 +213,7 @@ def _unless_contradicted(
 def run_audit(question: Question) -> AuditResult:
     estimand, units, settings = question.estimand, question.units, question.settings
     targets, searching = question.targets, settings.method == "search"
-    approximations, ledger = {}, estimand.ledger
+    approximations, budget = {}, estimand.budget
     beyond: dict[Target, Dropped] = {}
     with progress(f"Auditing {question.label}") as bar:
         refits = Refits(estimand, units, targets, question.limit, bar.update)
@@ -221,10 +221,10 @@ def run_audit(question: Question) -> AuditResult:
             estimand, units, targets, question.limit, settings.certify, lambda: bar.update(0)
         )
         proofs, sets = _Proofs(prover, refits), _SmallestSets(question, refits)
-        if ledger:
+        if budget.limited:
             # Rank the units now: all targets use the ranking, so none should pay for its calls.
             estimand.full.per_row().estimate_scores  # noqa: B018
-        for target in ledger.in_turn(targets) if ledger else targets:
+        for target in budget.in_turn(targets):
             refits.pursued = target
             approximations[target], start = _approximate(question, refits, target, beyond)
             if searching:
@@ -233,7 +233,7 @@ def run_audit(question: Question) -> AuditResult:
                 search.floor = proofs.best(target).lower_bound
                 search.restart()
                 sets.describe(target, approximations[target])
-        if ledger:
+        if budget.limited:
             # Prove afresh, with the calls that the searches have not used.
             proofs = _Proofs(prover, refits)
         elif searching:
@@ -264,7 +264,7 @@ def run_audit(question: Question) -> AuditResult:
         n_units=units.n_observed,
         limit=question.limit,
         unidentified_at=None if refits.unidentified is None else len(refits.unidentified),
-        effort=ledger.effort() if ledger else None,
+        effort=budget.effort(),
         findings={name: findings[name] for name in settings.targets},
         beyond_limit={
             target.name: dropped

@@ -10,7 +10,6 @@ from zamrobust.errors import DegenerateFitError, InputError, UnsupportedModelErr
 from zamrobust.influence.concentration import concentrations
 from zamrobust.influence.scores import Influence
 from zamrobust.influence.unit_points import Points
-from zamrobust.models.ledger import completing
 from zamrobust.question.findings import Finding
 from zamrobust.report import wording
 from zamrobust.report.audit_tables import table_of_one
@@ -96,7 +95,7 @@ class Audit(Exportable, ShowsFields):
         """
         found = [finding.positions for finding in self.result.findings.values() if finding.n_drop]
         known = [*map(self._subject.question.units.holding, found)]
-        with completing("The path", self._subject.question.estimand.ledger):
+        with self._subject.question.estimand.budget.completing("The path"):
             return trace_path(self._subject.question, known, max_drop, sizes)
 
     def to_frame(self) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """Several audits, shown as one table."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from zamrobust.api.audits import Audit, subject_of
@@ -8,7 +9,6 @@ from zamrobust.api.common import CommonSet
 from zamrobust.api.common_set_search import find_common_set
 from zamrobust.api.output_formats import Exportable
 from zamrobust.errors import InputError
-from zamrobust.models.ledger import completing
 from zamrobust.report.audit_tables import table_of_many
 from zamrobust.report.markup.plain_table import Table
 from zamrobust.report.table_cells import Choice
@@ -57,8 +57,9 @@ class AuditTable(Exportable, Mapping[str, Audit]):
             The set, with `n_drop`, `rows`, `groups`, each audit's refit in `refits`, and the
             largest of the audits' lower bounds.
         """
-        ledgers = (it.question.estimand.ledger for it in self._subjects.values())
-        with completing("The common set", *ledgers):
+        with ExitStack() as budgets:
+            for subject in self._subjects.values():
+                budgets.enter_context(subject.question.estimand.budget.completing("The common set"))
             return CommonSet(find_common_set(self._subjects, target), self._subjects)
 
     def plot(self, ax: "Axes | None" = None, *, standardize: bool | None = None) -> "Axes":

@@ -47,7 +47,7 @@ class Prover:
         # The longer proofs need all rows in memory.
         self._can_certify = not certify and isinstance(estimand.full, Solution)
         budget, shared = Budget(certify, tick), SharedWork(estimand, units)
-        methods = [Enumeration] if estimand.ledger else METHODS
+        methods = [Enumeration] if estimand.budget.limited else METHODS
         self._methods = [method(estimand, units, limit, budget, targets) for method in methods]
         for method in self._methods:
             method.shared = shared

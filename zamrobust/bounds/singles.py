@@ -41,16 +41,16 @@ def single_units(
     estimand: Estimand, units: Units, target: Target, most_refits: float = np.inf
 ) -> Singles:
     """Refits without each unit in doubt, or without none if they are more than `most_refits`."""
-    count, ledger = units.count, estimand.ledger
-    if ledger:
+    count, budget = units.count, estimand.budget
+    if budget.limited:
 
         def sets() -> Iterator[Ints]:
             return map(units.rows, np.arange(units.count)[:, None])
 
         # A report, which sets a limit, never calls the user's function.
-        if most_refits < np.inf and ledger.unknown(sets()):
+        if most_refits < np.inf and not budget.has_made(sets()):
             return Singles(NO_ROWS, count)
-        ledger.require(sets, count, "Leaving each out")
+        budget.require(sets, count, "Leaving each out")
         most_refits = np.inf
     if isinstance(estimand, LinearEstimand) or count <= most_refits:
         doubtful = _doubtful(

@@ -124,9 +124,8 @@ class _Spread:
 
     def _from_calls_made(self) -> Changes:
         """The user's function is never called for this."""
-        ledger, units = self._carrier.ledger, self._units
-        assert ledger
-        if not ledger.unknown(map(units.rows, np.arange(units.count)[:, None])):
+        units = self._units
+        if self._carrier.budget.has_made(map(units.rows, np.arange(units.count)[:, None])):
             changes = self._refit_each()
             if not np.isnan(changes).any():
                 return Changes(changes, exact=True)
@@ -138,7 +137,9 @@ class _Spread:
     def describe(
         self, name: str, labels: Callable[[Ints], pd.Index], clustered: bool
     ) -> Concentration:
-        changes, exact = self._from_calls_made() if self._carrier.ledger else self._from_scores()
+        changes, exact = (
+            self._from_calls_made() if self._carrier.budget.limited else self._from_scores()
+        )
         shares = _shares_of_squares(changes)
         top = largest(shares, _MOST_LEADERS)
         top = top[: max(np.count_nonzero(shares[top] >= _LEAST_LEADING_SHARE), 1)]
@@ -187,7 +188,7 @@ def concentrations(question: Question) -> dict[str, Concentration]:
             "the data fit in memory, fit df.compute() instead."
         )
     # A function's rows are left out one by one only if they are the audit's units.
-    kinds: list[Grouping | None] = [] if estimand.ledger and unit else [None]
+    kinds: list[Grouping | None] = [] if estimand.budget.limited and unit else [None]
     kinds += [unit] if unit else []
     kinds += [
         named_as_in(question.sample, clusters)

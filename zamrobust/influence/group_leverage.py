@@ -52,8 +52,7 @@ def leave_each_out(
     `known` has each group's estimate, variance and degrees of freedom, or NaN to refit it.
     """
     refits = np.full((groups.count, len(STATISTICS)), np.nan)
-    if estimand.ledger:
-        estimand.ledger.require(groups.members, groups.count, "Leaving each out")
+    estimand.budget.require(groups.members, groups.count, "Leaving each out")
     each = progress("Leaving each out", groups.count, over=groups.members())
     for code, rows in enumerate(each):
         try:

@@ -16,7 +16,7 @@ from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints, largest
 from zamrobust.errors import UnsupportedModelError
 from zamrobust.models.distributions import two_sided_pvalue
 from zamrobust.models.grouping import Grouping
-from zamrobust.models.ledger import Ledger
+from zamrobust.models.refit_budget import RefitBudget
 from zamrobust.models.row_arrays import HoldsRowArrays
 
 LEAST_SHARE = 1e-6
@@ -248,8 +248,8 @@ class Estimand(ABC):
     """
     clusterings: tuple[Grouping, ...] = ()
     """The one or two groupings that its errors are clustered on."""
-    ledger: Ledger | None = None
-    """Set if `solve` calls the user's function, and may do so only a limited number of times."""
+    budget = RefitBudget()
+    """How many times `solve` may be called."""
 
     @abstractmethod
     def solve(self, dropped: Ints = NO_ROWS) -> BaseSolution:

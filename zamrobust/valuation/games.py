@@ -45,8 +45,7 @@ class Game:
         return self.units.sums(1.0 * kept_mask(self.estimand.nobs, self.units.weightless))
 
     def _refit(self, dropped: Ints) -> float:
-        if ledger := self.estimand.ledger:
-            ledger.require(lambda: [dropped], 1, "This valuation")
+        self.estimand.budget.require(lambda: [dropped], 1, "This valuation")
         return self.estimand.solve(dropped).estimate - self.quantity.full
 
     def without(self, chosen: Ints) -> float:

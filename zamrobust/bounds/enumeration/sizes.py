@@ -10,6 +10,7 @@ from zamrobust.bounds.enumeration.screened_sets import ScreenedSets
 from zamrobust.bounds.proof import Proof, ProofMethod, Stage
 from zamrobust.errors import DegenerateFitError, NotEstimableError
 from zamrobust.models.base import Estimand
+from zamrobust.models.function.call_budget import CallBudget
 from zamrobust.question.targets import Target
 from zamrobust.question.units import Units
 
@@ -29,8 +30,8 @@ class Enumeration(ProofMethod[Target]):
     ) -> None:
         super().__init__(estimand, units, limit, budget, targets)
         self._candidates: Candidates = (
-            CountedSets(estimand.ledger, units, budget.certify)
-            if estimand.ledger
+            CountedSets(estimand.budget, units, budget.certify)
+            if isinstance(estimand.budget, CallBudget)
             else ScreenedSets(estimand, units, budget)
         )
         self._verdicts: dict[tuple[Target, tuple[int, ...]], bool | None] = {}

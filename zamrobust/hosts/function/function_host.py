@@ -17,10 +17,10 @@ from zamrobust.hosts.function.reference_levels import OtherLevels
 from zamrobust.hosts.function.returned_values import Returned
 from zamrobust.hosts.function.row_descriptors import describe_rows, far_rows
 from zamrobust.models.base import Estimand, Model, kept_mask
+from zamrobust.models.function.call_budget import Answer, CallBudget
 from zamrobust.models.function.estimand import FunctionEstimand
 from zamrobust.models.function.ranking import Ranking
 from zamrobust.models.grouping import Grouping
-from zamrobust.models.ledger import Answer, Ledger
 from zamrobust.sample import Sample
 
 _LONGEST_MESSAGE = 160
@@ -92,11 +92,11 @@ class FunctionModel(Model):
         terms = {self._names[at]: float(contrast[at]) for at in np.flatnonzero(contrast)}
         others = OtherLevels(terms, self._names, self._full.library_results, self._frame)
         call, full = partial(pipeline.answer, terms, others), self._full.answer(terms)
-        ledger = Ledger(call, full, pipeline.max_refits, pipeline.n_jobs)
+        budget = CallBudget(call, full, pipeline.max_refits, pipeline.n_jobs)
         units = self.grouping or Grouping(np.arange(self.nobs))
         columns = partial(describe_rows, self._frame)
-        ranking = Ranking(ledger, units, columns, pipeline.given_scores(terms))
-        return FunctionEstimand(ledger, ranking, partial(far_rows, self._frame))
+        ranking = Ranking(budget, units, columns, pipeline.given_scores(terms))
+        return FunctionEstimand(budget, ranking, partial(far_rows, self._frame))
 
 
 def _require_same(first: Returned, second: Returned) -> None:

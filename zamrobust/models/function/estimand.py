@@ -8,8 +8,8 @@ import numpy as np
 from zamrobust.arrays import NO_ROWS, Floats, Ints
 from zamrobust.errors import DegenerateFitError
 from zamrobust.models.base import Estimand, RowEffects, ScoreMix, Solution
+from zamrobust.models.function.call_budget import Answer, CallBudget
 from zamrobust.models.function.ranking import Ranking
-from zamrobust.models.ledger import Answer, Ledger
 from zamrobust.models.row_arrays import row_array
 
 
@@ -62,14 +62,14 @@ class FunctionSolution(Solution):
 
 
 class FunctionEstimand(Estimand):
-    ledger: Ledger
-    # The ledger limits the work. This lets the search restart about as it does on a small fit.
+    budget: CallBudget
+    # The budget limits the work. This lets the search restart about as it does on a small fit.
     cost = 1e5
 
     def __init__(
-        self, ledger: Ledger, ranking: Ranking, far_rows: Callable[[], list[Ints]]
+        self, budget: CallBudget, ranking: Ranking, far_rows: Callable[[], list[Ints]]
     ) -> None:
-        self.ledger, self._ranking, self.nobs = ledger, ranking, len(ranking.units.codes)
+        self.budget, self._ranking, self.nobs = budget, ranking, len(ranking.units.codes)
         self._far_rows = far_rows
 
     @cached_property
@@ -77,7 +77,7 @@ class FunctionEstimand(Estimand):
         return self._far_rows()
 
     def solve(self, dropped: Ints = NO_ROWS) -> FunctionSolution:
-        answer = self.ledger.answer(dropped)
+        answer = self.budget.answer(dropped)
         if answer.failure:
             raise DegenerateFitError(f"The function gave no estimate: {answer.failure}.")
         return FunctionSolution(self._ranking, dropped, answer)

@@ -12,9 +12,9 @@ import numpy as np
 
 from zamrobust.arrays import NO_ROWS, Floats, Ints, largest
 from zamrobust.errors import InputError
+from zamrobust.models.function.call_budget import CallBudget
 from zamrobust.models.function.subsets import RandomSubsets
 from zamrobust.models.grouping import Grouping
-from zamrobust.models.ledger import Ledger
 
 # Calls spent on random subsets: for the first ranking, and for a new one far from it.
 _MOST_SUBSETS = 2_000
@@ -34,9 +34,13 @@ class Ranking:
     """`columns()` gives numbers that describe each row, and `given` any scores of the user's."""
 
     def __init__(
-        self, ledger: Ledger, units: Grouping, columns: Callable[[], Floats], given: Floats | None
+        self,
+        budget: CallBudget,
+        units: Grouping,
+        columns: Callable[[], Floats],
+        given: Floats | None,
     ) -> None:
-        self._ledger, self.units, self._given = ledger, units, given
+        self._budget, self.units, self._given = budget, units, given
         self._describe = columns
         self._surveys: dict[frozenset[int], Floats] = {}
         self._measured: dict[frozenset[int], dict[int, Floats]] = {}
@@ -46,8 +50,8 @@ class Ranking:
 
     def _falls(self, chosen: Ints, others: Iterable[Ints], total: int, job: str) -> Floats:
         """How much lower the estimate and the variance are without each other set."""
-        here = self._ledger.answer(self._rows(chosen))
-        there = self._ledger.answers(map(self._rows, others), total, job)
+        here = self._budget.answer(self._rows(chosen))
+        there = self._budget.answers(map(self._rows, others), total, job)
         return np.array(here[:2])[:, None] - np.reshape([one[:2] for one in there], (-1, 2)).T
 
     def _measure(self, chosen: Ints, units: Ints) -> Floats:
@@ -68,16 +72,16 @@ class Ranking:
 
     def _from_given(self, given: Floats) -> Floats:
         """The variance is taken for a sandwich, whose bread every unit shares alike."""
-        estimate, variance = self.units.sums(given), self._ledger.answer(NO_ROWS).variance
+        estimate, variance = self.units.sums(given), self._budget.answer(NO_ROWS).variance
         meat = np.square(estimate) / max(estimate @ estimate, 1e-300)
         return np.array([estimate, variance * (meat - 2 / len(meat))])
 
     def _first_measure(self, units: Ints) -> Floats:
         """Refuses a function that fits some other frame: it would pass for perfectly robust."""
-        falls, ledger = self._measure(NO_ROWS, units), self._ledger
+        falls, budget = self._measure(NO_ROWS, units), self._budget
         if self.units.count > 1 and not falls.any():
-            alone = ledger.answer(self._rows(np.delete(np.arange(self.units.count), units[0])))
-            if alone == ledger.answer(NO_ROWS):
+            alone = budget.answer(self._rows(np.delete(np.arange(self.units.count), units[0])))
+            if alone == budget.answer(NO_ROWS):
                 raise InputError(
                     "The function's answer is the same whichever rows it is given. It must take "
                     "its data from its argument, and not from a frame or a fit made outside it."
@@ -87,16 +91,16 @@ class Ranking:
     @cached_property
     def at_full(self) -> Floats:
         """The scores of the estimate and of the variance, by unit, in the full sample."""
-        ledger, count = self._ledger, self.units.count
-        quarter, leading = ledger.left // 4, ledger.left // 8
+        budget, count = self._budget, self.units.count
+        quarter, leading = budget.left // 4, budget.left // 8
         if self._given is not None:
-            ledger.ranking, scores = "scores", self._from_given(self._given)
+            budget.ranking, scores = "scores", self._from_given(self._given)
             leading = min(leading, 10 * _LEADERS)
-        elif count <= ledger.left // 2:
-            ledger.ranking = "leave-one-out"
+        elif count <= budget.left // 2:
+            budget.ranking = "leave-one-out"
             return self._first_measure(np.arange(count))
         else:
-            ledger.ranking, draws = "random subsets", int(np.clip(quarter, 1, _MOST_SUBSETS))
+            budget.ranking, draws = "random subsets", int(np.clip(quarter, 1, _MOST_SUBSETS))
             scores = self._survey(NO_ROWS, draws, np.zeros((2, count)))
         leaders = largest(np.abs(scores[0]), min(max(leading, 1), count))
         scores[:, leaders] = self._first_measure(leaders)
@@ -127,14 +131,14 @@ class Ranking:
         """The scores without the `chosen` units. `mix` weighs the two, to find the leaders."""
         if not len(chosen):
             return self.at_full
-        here, ledger = frozenset(chosen.tolist()), self._ledger
-        active, (far, prior) = ledger.searching and mix.any(), self._nearest_survey(here)
-        if active and far > max(_FAR, len(here) / 4) and ledger.left > 2 * _SURVEY_SUBSETS:
+        here, budget = frozenset(chosen.tolist()), self._budget
+        active, (far, prior) = budget.searching and mix.any(), self._nearest_survey(here)
+        if active and far > max(_FAR, len(here) / 4) and budget.left > 2 * _SURVEY_SUBSETS:
             self._surveys[here] = self._survey(chosen, _SURVEY_SUBSETS, prior)
         scores, distances = self._recall(here)
         for _ in range(_ROUNDS if active else 0):
             values = mix @ scores
-            count = min(_LEADERS, 2 * ledger.left // _RESERVE, self.units.count)
+            count = min(_LEADERS, 2 * budget.left // _RESERVE, self.units.count)
             weakest = chosen[np.argsort(values[chosen], kind="stable")[: count // 2]]
             values[chosen] = -np.inf
             leaders = np.union1d(np.argsort(-values, kind="stable")[:count], weakest)

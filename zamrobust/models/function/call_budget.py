@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from hashlib import blake2b
 from itertools import islice
 from typing import NamedTuple, TypeVar
@@ -12,6 +11,7 @@ import numpy as np
 from zamrobust._util.progress import progress
 from zamrobust.arrays import NO_ROWS, Ints
 from zamrobust.errors import LimitError
+from zamrobust.models.refit_budget import Effort, RefitBudget
 
 FULL_SAMPLE_CALLS = 2
 """The full sample is fitted twice, to see that the answer repeats."""
@@ -30,28 +30,14 @@ class Answer(NamedTuple):
     failure: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Effort:
-    """What an audit spent on the user's function."""
-
-    refits: int
-    """The calls made, with the two on the full sample."""
-    max_refits: int
-    ran_out: bool
-    """Whether the search wanted a refit that the budget did not allow."""
-    failed: int
-    """The calls that raised an exception, or gave no finite estimate."""
-    first_failure: str | None
-    ranking: str
-    """`"leave-one-out"`, `"random subsets"` or `"scores"`."""
-
-
 def _key(dropped: Ints) -> bytes:
     return blake2b(np.sort(dropped).astype(np.int64).tobytes(), digest_size=16).digest()
 
 
-class Ledger:
+class CallBudget(RefitBudget):
     """One audit's calls. `call` takes the positions to drop, and never raises."""
+
+    limited = True
 
     def __init__(
         self, call: Callable[[Ints], Answer], full: Answer, max_refits: int, n_jobs: int
@@ -89,6 +75,16 @@ class Ledger:
         """How many of these sets would need a call, counted no further than one past `left`."""
         new = (rows for rows in sets if _key(rows) not in self._answers)
         return sum(1 for _ in islice(new, self.left + 1))
+
+    def has_made(self, sets: Iterable[Ints]) -> bool:
+        return not self.unknown(sets)
+
+    @contextmanager
+    def completing(self, job: str) -> Iterator[None]:
+        refused, shortage = self.refused, self.shortage(job)
+        yield
+        if self.refused > refused:
+            raise shortage
 
     def shortage(self, job: str) -> LimitError:
         return LimitError(
@@ -143,13 +139,3 @@ class Ledger:
             first_failure=failures[0] if failures else None,
             ranking=self.ranking,
         )
-
-
-@contextmanager
-def completing(job: str, *ledgers: Ledger | None) -> Iterator[None]:
-    """Raise if the job is refused a refit, since its result would not say so."""
-    before = [(it, it.refused, it.shortage(job)) for it in ledgers if it]
-    yield
-    for ledger, refused, shortage in before:
-        if ledger.refused > refused:
-            raise shortage
