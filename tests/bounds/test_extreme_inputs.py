@@ -22,8 +22,8 @@ from zamrobust.bounds.prover import METHODS
 from zamrobust.errors import DegenerateFitError, InputError, NotConvergedError, NotEstimableError
 from zamrobust.models.base import NO_ROWS, Estimand
 from zamrobust.models.covariance import Adjustment, Convention, Covariance
-from zamrobust.models.grouping import Grouping
-from zamrobust.models.linear.model import LinearModel
+from zamrobust.models.groups.grouping import Grouping
+from zamrobust.models.linear.linear_model import LinearModel
 from zamrobust.question.targets import named_target
 from zamrobust.question.units import Units
 

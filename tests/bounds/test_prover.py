@@ -12,8 +12,8 @@ from zamrobust.bounds.budget import Allowance
 from zamrobust.bounds.enumeration import screened_sets
 from zamrobust.errors import DegenerateFitError, InputError
 from zamrobust.models.covariance import Adjustment, Convention, Covariance
-from zamrobust.models.grouping import Grouping
-from zamrobust.models.linear.model import LinearModel
+from zamrobust.models.groups.grouping import Grouping
+from zamrobust.models.linear.linear_model import LinearModel
 from zamrobust.question.targets import named_target
 from zamrobust.question.units import Units
 

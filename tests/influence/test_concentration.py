@@ -14,7 +14,7 @@ import zamrobust as zr
 from zamrobust.errors import UnsupportedModelError
 from zamrobust.influence.concentration import concentrations
 from zamrobust.models.linear.left_out import each_unit
-from zamrobust.models.linear.model import LinearEstimand
+from zamrobust.models.linear.linear_model import LinearEstimand
 
 
 def panel(states=10, years=4, seed=1):

@@ -5,7 +5,7 @@ import pytest
 from support.host_checks import numbers, panel
 
 import zamrobust as zr
-from zamrobust.models.linear.model import LinearEstimand
+from zamrobust.models.linear.linear_model import LinearEstimand
 
 FITS = {
     "classical": lambda d: zr.ols("y ~ x + c", d, weights="w"),

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import zamrobust as zr
-from zamrobust.models import level_system
-from zamrobust.models.absorb import Absorber
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.fixed_effects import level_system
+from zamrobust.models.fixed_effects.absorb import Absorber
+from zamrobust.models.groups.grouping import Grouping
 
 ROWS = 1_600
 

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 import zamrobust as zr
 from zamrobust.models.glm import likelihood
-from zamrobust.models.huber.model import HuberModel
+from zamrobust.models.huber.huber_model import HuberModel
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

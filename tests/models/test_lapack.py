@@ -5,7 +5,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from zamrobust._util import lapack
-from zamrobust.models.qr import triangle
+from zamrobust.models.algebra.qr import triangle
 
 
 def threads():

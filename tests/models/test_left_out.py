@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from zamrobust.hosts.statsmodels.cov_options import CovOptions
 from zamrobust.models.covariance import Covariance
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.groups.grouping import Grouping
 from zamrobust.models.linear.left_out.each_unit import EachUnit
-from zamrobust.models.linear.model import LinearModel
+from zamrobust.models.linear.linear_model import LinearModel
 
 COVARIANCE: Covariance = CovOptions("HC0", use_t=False).covariance(None)
 

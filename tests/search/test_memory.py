@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import zamrobust as zr
-from zamrobust.models.linear.model import LinearEstimand
+from zamrobust.models.linear.linear_model import LinearEstimand
 from zamrobust.search import descent, refits
 
 

@@ -14,7 +14,7 @@ from support.simulated import columns, economy, textbook
 import zamrobust as zr
 from zamrobust import auditing
 from zamrobust.bounds import Proof
-from zamrobust.models.linear.model import LinearEstimand
+from zamrobust.models.linear.linear_model import LinearEstimand
 
 MOST = 4
 

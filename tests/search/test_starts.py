@@ -10,7 +10,7 @@ from linearmodels.datasets import card
 
 import zamrobust as zr
 from zamrobust.api.fitting import likelihood
-from zamrobust.models.outliers import outlying_sets
+from zamrobust.models.extremes.outliers import outlying_sets
 from zamrobust.search.refits import Refits
 from zamrobust.search.restarts import Search
 

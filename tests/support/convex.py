@@ -12,7 +12,7 @@ import zamrobust as zr
 from zamrobust.bounds.budget import Budget
 from zamrobust.bounds.check.kernel.proved import UnprovableError
 from zamrobust.bounds.find.convex.convex_bounds import HuberBound, LikelihoodBound
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.groups.grouping import Grouping
 from zamrobust.question.targets import named_target
 from zamrobust.question.units import Units
 

@@ -11,7 +11,7 @@ from zamrobust.api.fit import Fit
 from zamrobust.arrays import NO_ROWS, Floats
 from zamrobust.errors import InputError, LimitError, UnsupportedModelError
 from zamrobust.fitting.formula_options import Options, group_columns
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.groups.grouping import Grouping
 from zamrobust.sample import Sample, snapshot
 
 MOST_PARAMETERS = 500

@@ -8,7 +8,7 @@ from zamrobust.bounds.enumeration.screen import batch_size
 from zamrobust.bounds.enumeration.screen_choice import Screens
 from zamrobust.bounds.enumeration.screened_sets import LINEAR_OVERHEAD
 from zamrobust.models.base import Estimand
-from zamrobust.models.linear.model import LinearEstimand
+from zamrobust.models.linear.linear_model import LinearEstimand
 from zamrobust.question.units import Units
 
 

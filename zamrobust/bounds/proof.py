@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 from zamrobust.arrays import Ints
 from zamrobust.bounds.budget import Budget
 from zamrobust.models.base import Estimand
-from zamrobust.models.linear.model import LinearEstimand
+from zamrobust.models.linear.linear_model import LinearEstimand
 from zamrobust.question.targets import Target
 from zamrobust.question.units import Units
 

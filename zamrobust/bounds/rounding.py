@@ -6,8 +6,8 @@ import numpy as np
 from scipy.linalg import qr
 
 from zamrobust.arrays import Floats, Ints
-from zamrobust.models.linear.regression import Reduced
-from zamrobust.models.qr import RANK_TOLERANCE
+from zamrobust.models.algebra.qr import RANK_TOLERANCE
+from zamrobust.models.linear.factorised_regression import Reduced
 
 _NOISE = 1e-8
 

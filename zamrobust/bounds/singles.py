@@ -12,7 +12,7 @@ from zamrobust.bounds.enumeration.screen import batch_size
 from zamrobust.bounds.enumeration.screen_choice import Screens
 from zamrobust.errors import DegenerateFitError, NotEstimableError
 from zamrobust.models.base import Estimand
-from zamrobust.models.linear.model import LinearEstimand
+from zamrobust.models.linear.linear_model import LinearEstimand
 from zamrobust.question.targets import IntervalTarget, Target
 from zamrobust.question.units import Units
 

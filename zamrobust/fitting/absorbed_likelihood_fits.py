@@ -10,11 +10,10 @@ from zamrobust.errors import DegenerateFitError
 from zamrobust.hosts.base import Host, Reported
 from zamrobust.hosts.statsmodels.cov_options import CovOptions, without_singletons
 from zamrobust.hosts.statsmodels.named_design import Design
-from zamrobust.models.glm.absorbed import AbsorbedLikelihood
 from zamrobust.models.glm.families import Family
 from zamrobust.models.glm.likelihood import Effects, Observations
-from zamrobust.models.glm.model import Classical, LikelihoodModel
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.glm.likelihood_model import AbsorbedLikelihood, Classical, LikelihoodModel
+from zamrobust.models.groups.grouping import Grouping
 from zamrobust.results import Estimates, build_results
 
 

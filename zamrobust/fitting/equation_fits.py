@@ -13,7 +13,7 @@ from zamrobust.errors import DegenerateFitError, InputError, ZamrobustError
 from zamrobust.formula.columns import as_numbers
 from zamrobust.hosts.base import Host, Reported
 from zamrobust.hosts.statsmodels.cov_options import CovOptions
-from zamrobust.models.equations.model import EquationModel, anp, autograd
+from zamrobust.models.equations.equation_model import EquationModel, anp, autograd
 from zamrobust.results import Estimates, build_results
 from zamrobust.sample import Sample
 

@@ -22,7 +22,7 @@ from zamrobust.formula.subset import selected_rows
 from zamrobust.hosts.statsmodels.cov_options import CovOptions
 from zamrobust.hosts.statsmodels.named_design import Design
 from zamrobust.hosts.weight_checks import require_weights
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.groups.grouping import Grouping
 from zamrobust.sample import Sample
 
 

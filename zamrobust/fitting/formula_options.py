@@ -11,7 +11,7 @@ from zamrobust._util.options import require_switches
 from zamrobust.errors import InputError, UnsupportedModelError
 from zamrobust.formula.effects import effect_column, effects_named
 from zamrobust.hosts.statsmodels.cov_options import CovOptions, canonical_cov_type
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.groups.grouping import Grouping
 from zamrobust.sample import Sample
 
 

@@ -13,8 +13,8 @@ from zamrobust.fitting.formula_options import Options
 from zamrobust.formula.parsed import Formula
 from zamrobust.hosts.base import Host
 from zamrobust.hosts.statsmodels.rlm_host import host_of_model
-from zamrobust.models.huber.model import HuberModel
-from zamrobust.models.huber.variances import sandwich_adjustment
+from zamrobust.models.huber.huber_model import HuberModel
+from zamrobust.models.huber.huber_variances import sandwich_adjustment
 from zamrobust.sample import snapshot
 
 _SANDWICHES = ("HC0", "HC1", "cluster")

@@ -15,8 +15,8 @@ from zamrobust.errors import (
 )
 from zamrobust.formula.rebuilding import NamedColumns
 from zamrobust.models.base import BaseSolution, Estimand, Model, critical_value
-from zamrobust.models.grouping import Grouping
-from zamrobust.models.wald import WaldRule
+from zamrobust.models.derived.wald import WaldRule
+from zamrobust.models.groups.grouping import Grouping
 from zamrobust.sample import Sample
 
 

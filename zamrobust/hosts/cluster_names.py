@@ -5,7 +5,7 @@ from copy import copy
 
 import pandas as pd
 
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.groups.grouping import Grouping
 from zamrobust.sample import Sample
 
 _NAMELESS = ("the cluster variable", "the fixed effects", "the effects")

@@ -14,7 +14,7 @@ import numpy as np
 from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints
 from zamrobust.errors import DegenerateFitError
 from zamrobust.models.covariance import Adjustment, Convention, Counts, Covariance, Loss
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.groups.grouping import Grouping
 
 
 class Nesting:

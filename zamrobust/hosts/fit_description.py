@@ -12,7 +12,7 @@ from zamrobust.hosts.cluster_names import fitted_columns, named_as_in
 from zamrobust.models.base import Model
 from zamrobust.models.covariance import Covariance
 from zamrobust.models.glm.likelihood import Likelihood
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.groups.grouping import Grouping
 from zamrobust.sample import Sample
 
 _CLASSICAL = ("nonrobust", "unadjusted", "homoskedastic", "iid")

@@ -3,8 +3,8 @@
 import numpy as np
 
 from zamrobust.hosts.base import Host
-from zamrobust.models.linear.model import LinearModel
-from zamrobust.models.qr import column_norms
+from zamrobust.models.algebra.qr import column_norms
+from zamrobust.models.linear.linear_model import LinearModel
 
 # These tolerances are in standard errors.
 IRLS_WITHIN = 1e-3

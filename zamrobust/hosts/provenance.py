@@ -14,11 +14,11 @@ from zamrobust.hosts.base import Host
 from zamrobust.hosts.cluster_names import column_of
 from zamrobust.hosts.fit_description import FitDescription, describe_fit
 from zamrobust.models.covariance import Covariance
+from zamrobust.models.dummy_blocks import DummyModel
 from zamrobust.models.glm.likelihood import Likelihood
-from zamrobust.models.grouping import Grouping
-from zamrobust.models.huber.model import HuberModel
-from zamrobust.models.linear.dummies import DummyModel
-from zamrobust.models.linear.model import LinearModel
+from zamrobust.models.groups.grouping import Grouping
+from zamrobust.models.huber.huber_model import HuberModel
+from zamrobust.models.linear.linear_model import LinearModel
 
 
 def _first_text(*places: tuple[Any, str]) -> str | None:

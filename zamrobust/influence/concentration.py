@@ -16,8 +16,8 @@ from zamrobust.errors import DegenerateFitError, NotEstimableError, UnsupportedM
 from zamrobust.hosts.cluster_names import named_as_in
 from zamrobust.influence.group_leverage import effective_clusters, partial_leverage
 from zamrobust.models.base import Changes, Estimand, Solution
-from zamrobust.models.grouping import Grouping
-from zamrobust.models.wald import WaldEstimand
+from zamrobust.models.derived.wald import WaldEstimand
+from zamrobust.models.groups.grouping import Grouping
 from zamrobust.question.question import Question
 from zamrobust.question.units import Units
 

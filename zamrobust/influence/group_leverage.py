@@ -7,10 +7,10 @@ from zamrobust._util.progress import progress
 from zamrobust.arrays import Floats
 from zamrobust.errors import DegenerateFitError, UnsupportedModelError
 from zamrobust.models.base import Estimand, Estimate
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.derived.wald import WaldSolution
+from zamrobust.models.groups.grouping import Grouping
 from zamrobust.models.linear.left_out.each_unit import EachUnit
-from zamrobust.models.linear.model import LinearEstimand
-from zamrobust.models.wald import WaldSolution
+from zamrobust.models.linear.linear_model import LinearEstimand
 
 STATISTICS = ("estimate", "se", "pvalue", "ci_low", "ci_high")
 

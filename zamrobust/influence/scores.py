@@ -15,7 +15,7 @@ from zamrobust.arrays import NO_ROWS, Floats, Ints
 from zamrobust.errors import InputError, UnsupportedModelError
 from zamrobust.influence.fragility import Fragility, noise_of, resampled_changes
 from zamrobust.models.base import BaseSolution, ScoreMix
-from zamrobust.models.wald import WaldSolution
+from zamrobust.models.derived.wald import WaldSolution
 from zamrobust.question.targets import Target, named_target
 from zamrobust.question.units import count_of
 

@@ -15,7 +15,7 @@ from scipy.special import ndtri, stdtrit
 from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints, largest
 from zamrobust.errors import UnsupportedModelError
 from zamrobust.models.distributions import two_sided_pvalue
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.groups.grouping import Grouping
 from zamrobust.models.refit_budget import RefitBudget
 from zamrobust.models.row_arrays import HoldsRowArrays
 

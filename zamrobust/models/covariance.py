@@ -14,7 +14,7 @@ import numpy as np
 from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints
 from zamrobust.errors import DegenerateFitError
 from zamrobust.models.base import kept_mask
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.groups.grouping import Grouping
 
 TERM_SIGNS = (1, 1, -1)
 """The signs of `Covariance.terms`: two clusterings, less their intersection."""

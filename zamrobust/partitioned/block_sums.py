@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zamrobust.arrays import Floats, Ints, weigh
+from zamrobust.models.algebra.projection import Projection
+from zamrobust.models.algebra.qr import triangle
 from zamrobust.models.base import ScoreMix
-from zamrobust.models.grouping import Grouping
-from zamrobust.models.linear.scores import BlockScores, hat_values
-from zamrobust.models.projection import Projection
-from zamrobust.models.qr import triangle
+from zamrobust.models.groups.grouping import Grouping
+from zamrobust.models.linear.block_scores import BlockScores, hat_values
 from zamrobust.partitioned.blocks import Block, Rows
 
 

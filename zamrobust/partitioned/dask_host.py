@@ -24,8 +24,8 @@ from zamrobust.hosts.base import Host, Reported
 from zamrobust.hosts.statsmodels.cov_options import CovOptions
 from zamrobust.hosts.statsmodels.factor_coding import Coding, built_from
 from zamrobust.hosts.weight_checks import require_weights
-from zamrobust.models.projection import Layout
-from zamrobust.models.qr import merge_triangles
+from zamrobust.models.algebra.projection import Layout
+from zamrobust.models.algebra.qr import merge_triangles
 from zamrobust.partitioned import block_sums
 from zamrobust.partitioned.block_table import BlockTable
 from zamrobust.partitioned.blocks import Block

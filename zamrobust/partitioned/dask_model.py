@@ -8,13 +8,17 @@ from typing import cast
 import numpy as np
 
 from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints
+from zamrobust.models.algebra.projection import Layout, Projection
+from zamrobust.models.algebra.qr import Downdater, merge_triangles, triangle
 from zamrobust.models.base import BaseSolution, Estimand, Model, RowEffects, ScoreMix, Subsample
 from zamrobust.models.covariance import Adjustment, Covariance, require_variance
-from zamrobust.models.degenerate import balancing_weights, require_same_rank, se_optional
+from zamrobust.models.extremes.degenerate_fits import (
+    balancing_weights,
+    require_same_rank,
+    se_optional,
+)
+from zamrobust.models.extremes.outliers import outlying_sets
 from zamrobust.models.linear.first_stage import first_stage_slope, first_stages, weakest_first_stage
-from zamrobust.models.outliers import outlying_sets
-from zamrobust.models.projection import Layout, Projection
-from zamrobust.models.qr import Downdater, merge_triangles, triangle
 from zamrobust.partitioned import block_sums
 from zamrobust.partitioned.block_table import BlockTable
 from zamrobust.partitioned.blocks import Block

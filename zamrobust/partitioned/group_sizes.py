@@ -7,7 +7,7 @@ import pandas as pd
 
 from zamrobust.arrays import Bools, Ints
 from zamrobust.hosts.statsmodels.factor_coding import PINNED
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.groups.grouping import Grouping
 from zamrobust.partitioned.block_sums import ClusterSums
 from zamrobust.partitioned.block_table import BlockTable
 from zamrobust.partitioned.blocks import Block, Rows

@@ -5,8 +5,8 @@ from typing import Protocol
 from zamrobust.arrays import Floats
 from zamrobust.formula.rebuilding import NamedColumns
 from zamrobust.models.base import Estimand, Model
-from zamrobust.models.grouping import Grouping
-from zamrobust.models.wald import WaldRule
+from zamrobust.models.derived.wald import WaldRule
+from zamrobust.models.groups.grouping import Grouping
 from zamrobust.sample import Sample
 
 

@@ -9,9 +9,9 @@ from pandas.api.types import is_list_like
 from zamrobust._util.options import require_numbers
 from zamrobust.arrays import Floats
 from zamrobust.errors import InputError, UnsupportedModelError
-from zamrobust.models.linear.model import LinearModel
+from zamrobust.models.derived.wald import WaldEstimand, WaldRule
+from zamrobust.models.linear.linear_model import LinearModel
 from zamrobust.models.linear.reduced_form import instrument_slopes
-from zamrobust.models.wald import WaldEstimand, WaldRule
 from zamrobust.question.fitted import Fitted
 from zamrobust.question.quantity import resolve_contrast
 from zamrobust.question.question import Question, Settings

@@ -7,9 +7,9 @@ import numpy as np
 from zamrobust.arrays import Floats, Ints
 from zamrobust.errors import UnsupportedModelError
 from zamrobust.formula.rebuilding import NamedColumns
-from zamrobust.models.absorb import Absorber
 from zamrobust.models.base import Model
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.fixed_effects.absorb import Absorber
+from zamrobust.models.groups.grouping import Grouping
 from zamrobust.question.fitted import Fitted
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints, largest
 from zamrobust.errors import InputError
 from zamrobust.models.base import BaseSolution, RowEffects, ScoreMix, kept_mask
-from zamrobust.models.grouping import Grouping
-from zamrobust.models.partition import Partition
+from zamrobust.models.groups.grouping import Grouping
+from zamrobust.models.groups.partition import Partition
 from zamrobust.question.fitted import Fitted
 
 

@@ -11,7 +11,7 @@ from scipy.special import chdtri, fdtri
 
 from zamrobust.arrays import Floats
 from zamrobust.models.base import BaseSolution, Estimand, RowEffects, ScoreMix
-from zamrobust.models.wald import WaldEstimand, WaldRule, WaldSolution
+from zamrobust.models.derived.wald import WaldEstimand, WaldRule, WaldSolution
 from zamrobust.question.targets import (
     TIE,
     GainSignificance,

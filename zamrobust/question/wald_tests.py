@@ -14,7 +14,7 @@ from pandas.api.types import is_list_like
 from zamrobust.errors import InputError, NotEstimableError
 from zamrobust.formula.tokens import split
 from zamrobust.models.contrasts import Contrasts
-from zamrobust.models.wald import WaldEstimand
+from zamrobust.models.derived.wald import WaldEstimand
 from zamrobust.question.findings import WaldTest
 from zamrobust.question.fitted import Fitted
 from zamrobust.question.quantity import Contrast, Quantity, resolve_contrast

@@ -6,10 +6,10 @@ import numpy as np
 
 from zamrobust.arrays import Floats, Ints
 from zamrobust.errors import DegenerateFitError
+from zamrobust.models.algebra.projection import Projection
 from zamrobust.models.linear.left_out.coordinates import Coordinates
 from zamrobust.models.linear.left_out.each_unit import EachUnit
-from zamrobust.models.linear.model import LinearEstimand
-from zamrobust.models.projection import Projection
+from zamrobust.models.linear.linear_model import LinearEstimand
 from zamrobust.question.units import Units
 from zamrobust.valuation.games import Game
 from zamrobust.valuation.valued_quantities import HeldOutLoss, Statistic

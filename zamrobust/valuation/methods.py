@@ -10,7 +10,7 @@ from zamrobust._util.options import require_count
 from zamrobust.api.fit import Fit
 from zamrobust.api.fitting import wrap
 from zamrobust.errors import InputError, UnsupportedModelError
-from zamrobust.models.linear.model import LinearEstimand, LinearModel
+from zamrobust.models.linear.linear_model import LinearEstimand, LinearModel
 from zamrobust.question.quantity import resolve_contrast
 from zamrobust.question.units import Units, count_of
 from zamrobust.valuation.games import Game, PredictingGame, require_work

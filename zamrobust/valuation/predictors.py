@@ -6,13 +6,13 @@ import numpy as np
 
 from zamrobust.arrays import NO_ROWS, Floats, Ints
 from zamrobust.errors import UnsupportedModelError
+from zamrobust.models.algebra.qr import Basis
 from zamrobust.models.base import Model
+from zamrobust.models.dummy_blocks import DummyModel
 from zamrobust.models.glm.likelihood import Likelihood, Observations
-from zamrobust.models.glm.model import LikelihoodModel
-from zamrobust.models.huber.model import HuberModel
-from zamrobust.models.linear.dummies import DummyModel
-from zamrobust.models.linear.model import LinearModel
-from zamrobust.models.qr import Basis
+from zamrobust.models.glm.likelihood_model import LikelihoodModel
+from zamrobust.models.huber.huber_model import HuberModel
+from zamrobust.models.linear.linear_model import LinearModel
 
 
 class Refitted(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 from zamrobust._util.progress import progress
 from zamrobust.arrays import Floats, Ints
 from zamrobust.errors import DegenerateFitError
-from zamrobust.models.downsampling import Downsampling, RunningMeans, random_splits
+from zamrobust.models.function.downsampling import Downsampling, RunningMeans, random_splits
 from zamrobust.valuation.games import Game
 
 # A single coalition near the full-sample value may be a chance crossing.

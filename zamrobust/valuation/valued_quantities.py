@@ -6,7 +6,7 @@ import numpy as np
 
 from zamrobust.arrays import Floats
 from zamrobust.errors import InputError, NotEstimableError
-from zamrobust.models.qr import Basis, squared_lengths, triangle
+from zamrobust.models.algebra.qr import Basis, squared_lengths, triangle
 from zamrobust.valuation.predictors import Predictor, SquaredError
 
 

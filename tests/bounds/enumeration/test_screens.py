@@ -19,8 +19,8 @@ from zamrobust.bounds.enumeration.leave_one_out import LeaveOneOut
 from zamrobust.bounds.enumeration.sizes import Enumeration
 from zamrobust.errors import DegenerateFitError
 from zamrobust.models.covariance import Adjustment, Convention, Covariance
-from zamrobust.models.grouping import Grouping
-from zamrobust.models.linear.model import LinearModel
+from zamrobust.models.groups.grouping import Grouping
+from zamrobust.models.linear.linear_model import LinearModel
 from zamrobust.question.targets import CrossNull, GainSignificance, LoseSignificance
 from zamrobust.question.units import Units
 

@@ -12,12 +12,11 @@ import zamrobust as zr
 from zamrobust.arrays import NO_ROWS
 from zamrobust.errors import DegenerateFitError
 from zamrobust.hosts.statsmodels.cov_options import CovOptions
-from zamrobust.models import level_system
-from zamrobust.models.glm.absorbed import AbsorbedLikelihood
+from zamrobust.models.fixed_effects import level_system
 from zamrobust.models.glm.families import Binomial, PowerVariance
 from zamrobust.models.glm.likelihood import Effects, Observations
-from zamrobust.models.glm.model import Classical, LikelihoodModel
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.glm.likelihood_model import AbsorbedLikelihood, Classical, LikelihoodModel
+from zamrobust.models.groups.grouping import Grouping
 
 FAMILIES = {
     "poisson": PowerVariance(1, log_link=True),

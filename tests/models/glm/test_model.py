@@ -12,8 +12,8 @@ from zamrobust import NotEstimableError
 from zamrobust.models.covariance import Adjustment, Convention, Covariance
 from zamrobust.models.glm.families import Binomial, NegativeBinomial, PowerVariance
 from zamrobust.models.glm.likelihood import Observations
-from zamrobust.models.glm.model import Classical, LikelihoodModel
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.glm.likelihood_model import Classical, LikelihoodModel
+from zamrobust.models.groups.grouping import Grouping
 
 N = 60
 FAMILIES = [

@@ -5,10 +5,10 @@ import numpy as np
 from zamrobust.arrays import Floats, Ints
 from zamrobust.bounds.rounding import collinear_by_row, rounding_of
 from zamrobust.errors import DegenerateFitError
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.algebra.qr import find_basis
+from zamrobust.models.groups.grouping import Grouping
 from zamrobust.models.linear.left_out.coordinates import Coordinates
-from zamrobust.models.linear.model import LinearEstimand, LinearModel
-from zamrobust.models.qr import find_basis
+from zamrobust.models.linear.linear_model import LinearEstimand, LinearModel
 
 
 class Axes(Coordinates):

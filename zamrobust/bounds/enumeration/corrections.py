@@ -7,8 +7,8 @@ import numpy as np
 from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints
 from zamrobust.errors import DegenerateFitError
 from zamrobust.models.covariance import Loss
-from zamrobust.models.grouping import Grouping
-from zamrobust.models.linear.model import LinearModel
+from zamrobust.models.groups.grouping import Grouping
+from zamrobust.models.linear.linear_model import LinearModel
 from zamrobust.question.units import Units
 
 Critical = Callable[[float], float]

@@ -9,9 +9,9 @@ from zamrobust.arrays import Floats, Ints
 from zamrobust.bounds.budget import MOST_STORED, PRODUCT_SPEED
 from zamrobust.bounds.enumeration.screen import Interval, Screen, Update, around, squared_sums
 from zamrobust.models.covariance import TERM_SIGNS
+from zamrobust.models.groups.partition import Partition
 from zamrobust.models.linear.left_out.coordinates import dot
 from zamrobust.models.linear.left_out.inverses import Inverses
-from zamrobust.models.partition import Partition
 from zamrobust.question.targets import Target
 
 _WORST_REPORTED_ERROR = 1e-8

@@ -9,7 +9,7 @@ from zamrobust.arrays import Floats, Ints, row_blocks
 from zamrobust.bounds.budget import PRODUCT_SPEED
 from zamrobust.bounds.enumeration.downdates import Downdate, Downdates
 from zamrobust.bounds.enumeration.screen import Interval, around
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.groups.grouping import Grouping
 from zamrobust.models.linear.left_out.coordinates import dot
 from zamrobust.question.targets import Target
 

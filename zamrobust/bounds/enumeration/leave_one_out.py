@@ -10,13 +10,13 @@ import numpy as np
 from zamrobust.arrays import Floats, Ints
 from zamrobust.bounds.budget import PRODUCT_SPEED
 from zamrobust.bounds.enumeration.screen import Interval, Screen, Update, around, squared_sums
+from zamrobust.models.groups.partition import Partition
 from zamrobust.models.linear.left_out.coordinates import dot
 from zamrobust.models.linear.left_out.without_rows import (
     WithoutInstrumentedRows,
     WithoutRows,
     level_shares,
 )
-from zamrobust.models.partition import Partition
 
 # In larger samples, updating every score costs about as much as a refit.
 _MOST_ROWS_TO_UPDATE = 20_000

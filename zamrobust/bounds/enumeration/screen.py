@@ -11,9 +11,9 @@ import numpy as np
 from zamrobust.arrays import Floats, Ints
 from zamrobust.bounds.enumeration.axes import Axes
 from zamrobust.bounds.enumeration.corrections import Corrections
+from zamrobust.models.groups.partition import Partition
 from zamrobust.models.linear.left_out.coordinates import dot
-from zamrobust.models.linear.model import LinearEstimand
-from zamrobust.models.partition import Partition
+from zamrobust.models.linear.linear_model import LinearEstimand
 from zamrobust.question.targets import IntervalTarget, LoseSignificance, Target
 from zamrobust.question.units import Units
 

@@ -9,8 +9,8 @@ from zamrobust.bounds.enumeration.downdates import Downdates
 from zamrobust.bounds.enumeration.leave_group_out import LeaveGroupOut
 from zamrobust.bounds.enumeration.leave_one_out import LeaveOneOut
 from zamrobust.bounds.enumeration.screen import Screen
-from zamrobust.models.grouping import Grouping
-from zamrobust.models.linear.model import LinearEstimand
+from zamrobust.models.groups.grouping import Grouping
+from zamrobust.models.linear.linear_model import LinearEstimand
 from zamrobust.question.units import Units
 
 # Closed forms leave a band around a sandwich, so small samples update single rows exactly too.

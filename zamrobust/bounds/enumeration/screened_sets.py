@@ -13,7 +13,7 @@ from zamrobust.bounds.enumeration.candidates import Candidates, OutOfWork, subse
 from zamrobust.bounds.enumeration.screen import Screen, batch_size
 from zamrobust.bounds.enumeration.screen_choice import Screens
 from zamrobust.models.base import Estimand
-from zamrobust.models.linear.model import LinearEstimand
+from zamrobust.models.linear.linear_model import LinearEstimand
 from zamrobust.question.targets import IntervalTarget, Target
 from zamrobust.question.units import Units
 

@@ -5,12 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from zamrobust.arrays import Floats, Ints
+from zamrobust.arrays import Floats, Ints, weigh
 from zamrobust.bounds.rounding import rounding_of
 from zamrobust.models.covariance import Covariance
-from zamrobust.models.grouping import Grouping
-from zamrobust.models.linear.model import LinearEstimand, LinearModel
-from zamrobust.models.linear.scores import weigh
+from zamrobust.models.groups.grouping import Grouping
+from zamrobust.models.linear.linear_model import LinearEstimand, LinearModel
 
 # The work grows with the cells, and a design with more is seldom a saturated experiment.
 _MOST_CELLS = 32

@@ -18,9 +18,9 @@ from zamrobust.hosts.function.returned_values import Returned
 from zamrobust.hosts.function.row_descriptors import describe_rows, far_rows
 from zamrobust.models.base import Estimand, Model, kept_mask
 from zamrobust.models.function.call_budget import Answer, CallBudget
-from zamrobust.models.function.estimand import FunctionEstimand
+from zamrobust.models.function.function_estimand import FunctionEstimand
 from zamrobust.models.function.ranking import Ranking
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.groups.grouping import Grouping
 from zamrobust.sample import Sample
 
 _LONGEST_MESSAGE = 160

@@ -8,9 +8,9 @@ from scipy.special import stdtridf
 
 from zamrobust.arrays import Floats
 from zamrobust.errors import InputError, NotConvergedError, UnsupportedModelError
+from zamrobust.models.algebra.qr import find_basis, triangle
 from zamrobust.models.base import critical_value
 from zamrobust.models.function.call_budget import Answer
-from zamrobust.models.qr import find_basis, triangle
 from zamrobust.results import Estimates, build_results
 
 _EXPECTED = (

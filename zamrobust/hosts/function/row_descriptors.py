@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from zamrobust.arrays import Floats, Ints
-from zamrobust.models.outliers import outlying_sets
+from zamrobust.models.extremes.outliers import outlying_sets
 
 # A regression on the descriptors costs the square of their number, and they may fill 400 MB.
 _MOST_COLUMNS = 80

@@ -9,7 +9,7 @@ from zamrobust.arrays import Floats
 from zamrobust.errors import UnsupportedModelError
 from zamrobust.hosts.effect_counts import EffectCounts, Sizes, require_room
 from zamrobust.models.covariance import Adjustment, Counts, Covariance, Loss
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.groups.grouping import Grouping
 
 _COV_TYPES = {
     "HomoskedasticCovariance": "unadjusted",

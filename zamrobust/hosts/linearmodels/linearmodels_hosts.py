@@ -13,11 +13,11 @@ from zamrobust.hosts.base import Host, Reported
 from zamrobust.hosts.linearmodels.linearmodels_covariance import LinearModelsOptions
 from zamrobust.hosts.precision import DEMEANED_WITHIN, NormalEquationsHost
 from zamrobust.hosts.unsupported_results import names_tested_versions
+from zamrobust.models.algebra.qr import independent_columns
 from zamrobust.models.covariance import Covariance
-from zamrobust.models.grouping import Grouping
-from zamrobust.models.linear.model import LinearModel
-from zamrobust.models.qr import independent_columns
-from zamrobust.models.wald import WaldRule
+from zamrobust.models.derived.wald import WaldRule
+from zamrobust.models.groups.grouping import Grouping
+from zamrobust.models.linear.linear_model import LinearModel
 from zamrobust.sample import Sample
 
 

@@ -23,7 +23,7 @@ from zamrobust.hosts.pyfixest.fixest_labels import refitted_sample, sample_of, s
 from zamrobust.hosts.unsupported_results import names_tested_versions
 from zamrobust.models.glm.families import Binomial, Family, PowerVariance
 from zamrobust.models.glm.likelihood import Effects, Observations
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.groups.grouping import Grouping
 from zamrobust.sample import Sample, snapshot
 
 _FAMILIES: dict[str, Family] = {

@@ -15,12 +15,11 @@ from zamrobust.hosts.pyfixest.fixest_calls import in_fixed_order
 from zamrobust.hosts.pyfixest.fixest_covariance import FixestRules
 from zamrobust.models.base import kept_mask
 from zamrobust.models.covariance import Adjustment, Counts, Covariance
-from zamrobust.models.glm.absorbed import AbsorbedLikelihood
-from zamrobust.models.glm.effects import in_constant_levels
+from zamrobust.models.glm.effect_separation import in_constant_levels
 from zamrobust.models.glm.families import Family
 from zamrobust.models.glm.likelihood import Effects, Maximum, Observations
-from zamrobust.models.glm.model import Classical
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.glm.likelihood_model import AbsorbedLikelihood, Classical
+from zamrobust.models.groups.grouping import Grouping
 
 
 def effect_variables(results: Any) -> list[list[str]]:

@@ -23,9 +23,9 @@ from zamrobust.hosts.pyfixest.fixest_labels import refitted_sample, sample_of
 from zamrobust.hosts.pyfixest.saturated_cohorts import EventStudy
 from zamrobust.hosts.unsupported_results import names_tested_versions
 from zamrobust.hosts.weight_checks import require_precise_roots
-from zamrobust.models.grouping import Grouping
-from zamrobust.models.linear.model import LinearModel
-from zamrobust.models.wald import WaldRule
+from zamrobust.models.derived.wald import WaldRule
+from zamrobust.models.groups.grouping import Grouping
+from zamrobust.models.linear.linear_model import LinearModel
 from zamrobust.sample import Sample, snapshot
 
 

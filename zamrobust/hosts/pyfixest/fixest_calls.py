@@ -9,7 +9,7 @@ import pandas as pd
 from zamrobust.arrays import Bools, Floats
 from zamrobust.errors import ReproductionError, UnsupportedModelError
 from zamrobust.hosts.base import Host
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.groups.grouping import Grouping
 
 
 def require_auditable(results: Any) -> None:

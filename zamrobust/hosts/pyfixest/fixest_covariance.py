@@ -6,7 +6,7 @@ from zamrobust.errors import UnsupportedModelError
 from zamrobust.hosts.effect_counts import EffectCounts, Sizes, require_room
 from zamrobust.hosts.pyfixest.fixest_calls import clusters_of
 from zamrobust.models.covariance import Adjustment, Covariance
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.groups.grouping import Grouping
 
 _VCOV_TYPES = ("iid", "hetero", "HC1", "HC2", "HC3", "CRV1", "CRV3")
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from zamrobust.arrays import Ints
 from zamrobust.errors import InputError
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.groups.grouping import Grouping
 
 DERIVED = ("is_treated", "first_treated_period", "rel_time")
 """The columns that `event_study` adds to its copy of the frame."""

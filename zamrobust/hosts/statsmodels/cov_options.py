@@ -11,7 +11,7 @@ from zamrobust.errors import DegenerateFitError, UnsupportedModelError
 from zamrobust.hosts.effect_counts import EffectCounts, Sizes, require_room, singletons
 from zamrobust.hosts.statsmodels.factor_coding import PINNED, ColumnCount
 from zamrobust.models.covariance import Adjustment, Convention, Counts, Covariance, Loss
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.groups.grouping import Grouping
 
 COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "CRV3", "HAC")
 

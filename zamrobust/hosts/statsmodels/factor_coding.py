@@ -16,7 +16,7 @@ from scipy import sparse
 
 from zamrobust.arrays import NO_ROWS, Floats, Ints
 from zamrobust.formula.stateful import portable
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.groups.grouping import Grouping
 
 PINNED = -1
 """The one label for all levels that keep their columns whatever is dropped."""

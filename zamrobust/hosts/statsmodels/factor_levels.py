@@ -11,7 +11,7 @@ from zamrobust.arrays import Floats
 from zamrobust.formula.learnt import LearntFactor
 from zamrobust.formula.terms import categories_of
 from zamrobust.hosts.statsmodels.factor_coding import PINNED, Coding
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.groups.grouping import Grouping
 from zamrobust.sample import Sample
 
 

@@ -21,13 +21,13 @@ from zamrobust.hosts.statsmodels.cov_options import CovOptions, FrequencyRules, 
 from zamrobust.hosts.statsmodels.glm_families import DISCRETE, family_of
 from zamrobust.hosts.statsmodels.named_design import Design
 from zamrobust.hosts.weight_checks import require_weights
+from zamrobust.models.algebra.qr import independent_columns, triangle
 from zamrobust.models.base import kept_mask
+from zamrobust.models.dummy_blocks import DummyLikelihood, worth_absorbing
 from zamrobust.models.glm.dispersion import Dispersion, misfit
 from zamrobust.models.glm.families import Family
 from zamrobust.models.glm.likelihood import Observations
-from zamrobust.models.glm.model import Classical, LikelihoodModel
-from zamrobust.models.linear.dummies import DummyLikelihood, worth_absorbing
-from zamrobust.models.qr import independent_columns, triangle
+from zamrobust.models.glm.likelihood_model import Classical, LikelihoodModel
 
 
 def _solver(model: LikelihoodModel) -> LikelihoodModel:

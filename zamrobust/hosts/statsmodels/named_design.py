@@ -17,8 +17,8 @@ from zamrobust.formula.parsed import outcome_terms
 from zamrobust.formula.terms import categories_of, require_real_categories, used_columns
 from zamrobust.hosts.statsmodels.factor_coding import Coding, ColumnCount
 from zamrobust.hosts.statsmodels.factor_levels import read_levels
-from zamrobust.models.grouping import Grouping
-from zamrobust.models.linear.dummies import DummyBlock
+from zamrobust.models.dummy_blocks import DummyBlock
+from zamrobust.models.groups.grouping import Grouping
 from zamrobust.sample import Sample
 
 _SPEC_NAME = "design_info" if statsmodels.__version__.startswith("0.14") else "model_spec"

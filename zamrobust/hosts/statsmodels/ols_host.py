@@ -22,9 +22,9 @@ from zamrobust.hosts.statsmodels.orthonormal_fit import fit_orthonormal
 from zamrobust.hosts.weight_checks import require_precise_roots, require_weights
 from zamrobust.models.base import BaseSolution
 from zamrobust.models.covariance import Covariance
-from zamrobust.models.grouping import Grouping
-from zamrobust.models.linear.dummies import DummyModel, worth_absorbing
-from zamrobust.models.linear.model import LinearModel
+from zamrobust.models.dummy_blocks import DummyModel, worth_absorbing
+from zamrobust.models.groups.grouping import Grouping
+from zamrobust.models.linear.linear_model import LinearModel
 
 # statsmodels' pseudo-inverse takes singular values below this share of the largest for zero.
 _PINV_CUTOFF = 1e-15

@@ -16,7 +16,7 @@ from zamrobust.arrays import NO_ROWS, Floats
 from zamrobust.hosts.statsmodels.cov_options import CovOptions, inference_dof
 from zamrobust.hosts.statsmodels.named_design import Design
 from zamrobust.models.linear.jackknife import jackknife_covariance
-from zamrobust.models.linear.model import LinearModel
+from zamrobust.models.linear.linear_model import LinearModel
 from zamrobust.results import Estimates, build_results
 from zamrobust.results.statsmodels_classes import IV2SLS, AbsorbedLS, LeastSquares
 

@@ -12,8 +12,8 @@ from zamrobust.errors import DegenerateFitError, NotConvergedError, UnsupportedM
 from zamrobust.hosts.base import Host, Reported
 from zamrobust.hosts.statsmodels.cov_options import CovOptions
 from zamrobust.hosts.statsmodels.named_design import Design
-from zamrobust.models.huber.model import HuberModel
-from zamrobust.models.huber.variances import sandwich_adjustment, sandwich_matrix
+from zamrobust.models.huber.huber_model import HuberModel
+from zamrobust.models.huber.huber_variances import sandwich_adjustment, sandwich_matrix
 from zamrobust.results import Estimates, build_results
 from zamrobust.results.statsmodels_classes import Huber
 

@@ -16,7 +16,7 @@ from zamrobust.models.base import BaseSolution, Estimand, RowEffects, ScoreMix, 
 from zamrobust.models.contrasts import JointFit
 from zamrobust.models.derived.functional import Functional, Tangent
 from zamrobust.models.glm.likelihood import failing_if_separated
-from zamrobust.models.glm.model import LikelihoodEstimand
+from zamrobust.models.glm.likelihood_model import LikelihoodEstimand
 from zamrobust.models.row_arrays import row_array
 
 

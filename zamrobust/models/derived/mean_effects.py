@@ -18,9 +18,9 @@ from zamrobust.models.contrasts import Contrasts, JointFit
 from zamrobust.models.derived.functional import Crossings, Functional, Tangent
 from zamrobust.models.derived.row_averages import absent_rows, kept_shares, maximum_of, sign_of_one
 from zamrobust.models.glm.families import Binomial
+from zamrobust.models.glm.index_limits import index_limits
 from zamrobust.models.glm.likelihood import SEPARATED, Maximum, SeparatedError
-from zamrobust.models.glm.limits import index_limits
-from zamrobust.models.glm.model import LikelihoodModel
+from zamrobust.models.glm.likelihood_model import LikelihoodModel
 from zamrobust.models.row_arrays import row_array
 
 # An index at which every link is at its limit, to the last digit.

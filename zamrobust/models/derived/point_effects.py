@@ -9,7 +9,7 @@ from zamrobust.errors import DegenerateFitError
 from zamrobust.models.contrasts import Contrasts, JointFit
 from zamrobust.models.derived.functional import Crossings, Functional, Tangent
 from zamrobust.models.derived.row_averages import absent_rows, maximum_of, sign_of_one
-from zamrobust.models.glm.model import LikelihoodModel
+from zamrobust.models.glm.likelihood_model import LikelihoodModel
 
 
 @dataclass(eq=False)

@@ -10,7 +10,7 @@ from zamrobust.models.base import Model
 from zamrobust.models.contrasts import Contrasts, JointFit
 from zamrobust.models.derived.functional import Crossings, Functional, Tangent
 from zamrobust.models.glm.likelihood import Maximum
-from zamrobust.models.glm.model import LikelihoodModel, LikelihoodSubsample
+from zamrobust.models.glm.likelihood_model import LikelihoodModel, LikelihoodSubsample
 
 
 def maximum_of(fit: JointFit) -> Maximum:

@@ -8,7 +8,7 @@ import numpy as np
 
 from zamrobust.arrays import Floats
 from zamrobust.errors import NotConvergedError, NotEstimableError
-from zamrobust.models.qr import Basis
+from zamrobust.models.algebra.qr import Basis
 
 # Newton's method needs far fewer of either if there is a root near the start.
 _MOST_STEPS = 100

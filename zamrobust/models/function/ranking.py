@@ -14,7 +14,7 @@ from zamrobust.arrays import NO_ROWS, Floats, Ints, largest
 from zamrobust.errors import InputError
 from zamrobust.models.function.call_budget import CallBudget
 from zamrobust.models.function.subsets import RandomSubsets
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.groups.grouping import Grouping
 
 # Calls spent on random subsets: for the first ranking, and for a new one far from it.
 _MOST_SUBSETS = 2_000

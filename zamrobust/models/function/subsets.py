@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from zamrobust.arrays import Floats, Ints
-from zamrobust.models.downsampling import Downsampling, random_splits
+from zamrobust.models.function.downsampling import Downsampling, random_splits
 
 _APPEARANCES = 20
 """About how many of the subsets drop each unit."""

@@ -9,14 +9,14 @@ import numpy as np
 
 from zamrobust.arrays import Bools, Floats, Ints, zeroed
 from zamrobust.errors import DegenerateFitError, NotConvergedError, NotEstimableError
-from zamrobust.models.crosstabs import Factors
-from zamrobust.models.glm.effects import EffectSeparation, matching_totals
+from zamrobust.models.algebra.qr import Basis, Downdater
+from zamrobust.models.fixed_effects.crosstabs import Factors
+from zamrobust.models.glm.effect_separation import EffectSeparation, matching_totals
 from zamrobust.models.glm.families import Family, PowerVariance
-from zamrobust.models.glm.information import InformationMatrix
-from zamrobust.models.glm.newton import Point, newton_steps
+from zamrobust.models.glm.information_matrix import InformationMatrix
+from zamrobust.models.glm.newton_steps import Point, newton_steps
 from zamrobust.models.glm.separation import KeptDesign, Separation
-from zamrobust.models.grouping import Grouping
-from zamrobust.models.qr import Basis, Downdater
+from zamrobust.models.groups.grouping import Grouping
 
 SEPARATED = (
     "the data are separated. Some combination of regressors predicts some outcomes perfectly "

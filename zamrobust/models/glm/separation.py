@@ -11,10 +11,17 @@ from typing import NamedTuple
 import numpy as np
 
 from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints, zeroed
-from zamrobust.models.absorb import Absorber
-from zamrobust.models.degenerate import require_true_rank
-from zamrobust.models.glm.newton import Step
-from zamrobust.models.qr import Basis, column_norms, find_basis, gather, triangle, weighted_gram
+from zamrobust.models.algebra.qr import (
+    Basis,
+    column_norms,
+    find_basis,
+    gather,
+    triangle,
+    weighted_gram,
+)
+from zamrobust.models.extremes.degenerate_fits import require_true_rank
+from zamrobust.models.fixed_effects.absorb import Absorber
+from zamrobust.models.glm.newton_steps import Step
 
 # A smaller Newton step in the index is taken for ordinary convergence.
 _RUNAWAY = 0.1

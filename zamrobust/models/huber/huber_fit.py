@@ -4,10 +4,10 @@ import numpy as np
 
 from zamrobust.arrays import NO_ROWS, Floats, Ints
 from zamrobust.errors import DegenerateFitError, NotEstimableError
-from zamrobust.models.degenerate import require_true_rank
-from zamrobust.models.huber.newton import QUARTILE, minimize
-from zamrobust.models.projection import Layout, Projection
-from zamrobust.models.qr import RANK_TOLERANCE, triangle, weighted_gram
+from zamrobust.models.algebra.projection import Layout, Projection
+from zamrobust.models.algebra.qr import RANK_TOLERANCE, triangle, weighted_gram
+from zamrobust.models.extremes.degenerate_fits import require_true_rank
+from zamrobust.models.huber.huber_newton import QUARTILE, minimize
 from zamrobust.models.row_arrays import HoldsRowArrays, row_array
 
 

@@ -13,8 +13,8 @@ from scipy.linalg import qr
 
 from zamrobust.arrays import Floats
 from zamrobust.errors import DegenerateFitError
-from zamrobust.models.projection import Layout, Projection
-from zamrobust.models.qr import column_norms
+from zamrobust.models.algebra.projection import Layout, Projection
+from zamrobust.models.algebra.qr import column_norms
 
 
 class FirstStage(NamedTuple):

@@ -9,14 +9,14 @@ import numpy as np
 
 from zamrobust.arrays import Floats, Ints, weigh
 from zamrobust.errors import DegenerateFitError, NotEstimableError, UnsupportedModelError
+from zamrobust.models.algebra.qr import row_products
 from zamrobust.models.covariance import TERM_SIGNS, require_variance
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.groups.grouping import Grouping
+from zamrobust.models.linear.block_scores import BlockScores
+from zamrobust.models.linear.factorised_regression import Reduced, Regression
 from zamrobust.models.linear.left_out.each_unit import EachUnit
 from zamrobust.models.linear.left_out.without_groups import WithoutGroups, without_groups
-from zamrobust.models.linear.regression import Reduced, Regression
-from zamrobust.models.linear.scores import BlockScores
-from zamrobust.models.linear.solution import LinearSolution, LinearSubsample
-from zamrobust.models.qr import row_products
+from zamrobust.models.linear.linear_solution import LinearSolution, LinearSubsample
 from zamrobust.models.row_arrays import row_array
 
 # With effects that cross the clusters: the work, as in `Estimand.cost`, past which one variance is

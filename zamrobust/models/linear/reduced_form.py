@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from zamrobust.arrays import Bools, Floats, Ints
+from zamrobust.models.algebra.qr import independent_columns
 from zamrobust.models.contrasts import Contrasts
 from zamrobust.models.covariance import Adjustment, Convention, Counts, Loss
-from zamrobust.models.grouping import Grouping
-from zamrobust.models.linear.model import LinearModel
-from zamrobust.models.qr import independent_columns
+from zamrobust.models.groups.grouping import Grouping
+from zamrobust.models.linear.linear_model import LinearModel
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from zamrobust.models.base import Estimand
 from zamrobust.models.derived.functional import Functional
 from zamrobust.models.derived.mean_effects import MeanEffect
 from zamrobust.models.derived.point_effects import PointEffect
-from zamrobust.models.glm.model import LikelihoodModel
+from zamrobust.models.glm.likelihood_model import LikelihoodModel
 from zamrobust.question.fitted import Fitted
 from zamrobust.question.quantity import Quantity, derived_estimand
 

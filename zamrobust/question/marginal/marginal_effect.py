@@ -13,7 +13,7 @@ from zamrobust.models.base import Estimand
 from zamrobust.models.derived.expression_tree import Linear
 from zamrobust.models.derived.mean_effects import MeanEffect
 from zamrobust.models.derived.row_averages import RowAverage
-from zamrobust.models.glm.model import LikelihoodModel
+from zamrobust.models.glm.likelihood_model import LikelihoodModel
 from zamrobust.question.fitted import Fitted
 from zamrobust.question.marginal.movement import Movement, movement
 from zamrobust.question.quantity import Expression, Quantity, derived_estimand

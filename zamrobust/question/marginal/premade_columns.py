@@ -11,7 +11,7 @@ import pandas as pd
 
 from zamrobust.arrays import Bools, Floats, Ints
 from zamrobust.errors import InputError
-from zamrobust.models.grouping import Grouping, is_constant_within
+from zamrobust.models.groups.grouping import Grouping, is_constant_within
 from zamrobust.question.regressors import Regressors
 
 # Enough rows to tell a transform from a correlate. Every pair of columns is tried on the fewer.

@@ -25,8 +25,8 @@ from zamrobust.bounds.check.convex.meat import Meat
 from zamrobust.bounds.check.convex.shift_frames import Frames, Rounded
 from zamrobust.bounds.check.convex.thresholds import Holds
 from zamrobust.bounds.check.kernel.proved import UnprovableError
-from zamrobust.models.glm.model import Classical
-from zamrobust.models.partition import Partition
+from zamrobust.models.glm.likelihood_model import Classical
+from zamrobust.models.groups.partition import Partition
 
 
 def net_of(controls, a, weights):

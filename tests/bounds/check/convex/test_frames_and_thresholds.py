@@ -7,7 +7,7 @@ from support.convex_lemmas import blurred, claim_of, directions, problem_of, wit
 from zamrobust.bounds.check.convex.shift_frames import Effects, Rounded, ShiftDesign, in_blocks
 from zamrobust.bounds.check.convex.thresholds import UNKNOWN, Holds, Range, TargetMissed, covers
 from zamrobust.bounds.check.kernel.proved import UnprovableError
-from zamrobust.models.partition import Partition
+from zamrobust.models.groups.partition import Partition
 
 
 def outside_span(columns, values):

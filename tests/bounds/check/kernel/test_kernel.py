@@ -13,7 +13,7 @@ from zamrobust.bounds.check.kernel import eigenvalues, knapsack, sphere
 from zamrobust.bounds.check.kernel.proved import Proved, UnprovableError
 from zamrobust.bounds.check.kernel.rounding import MARGIN, rounding
 from zamrobust.bounds.find.best_bound import BestBound, Effort, Outcome
-from zamrobust.models.partition import Partition
+from zamrobust.models.groups.partition import Partition
 
 seeds = pytest.mark.parametrize("seed", range(12))
 

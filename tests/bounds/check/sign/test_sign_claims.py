@@ -19,7 +19,7 @@ from zamrobust.bounds.check.sign.regression import (
     WeightedRegression,
     split_contrast,
 )
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.groups.grouping import Grouping
 from zamrobust.question.units import Units
 
 DELETED, _ = deletions(ROWS, 2)

@@ -10,7 +10,7 @@ from zamrobust.bounds.check.sign.cells import Cells
 from zamrobust.bounds.check.significance.branches import Branch
 from zamrobust.bounds.check.significance.cell_tables import CellTables
 from zamrobust.bounds.check.significance.distance import Distance
-from zamrobust.models.partition import Partition
+from zamrobust.models.groups.partition import Partition
 
 SUBSETS = np.array(list(product([False, True], repeat=9)))
 ERROR = 1e-4

@@ -10,8 +10,8 @@ from zamrobust.bounds.check.sign.regression import WeightedRegression
 from zamrobust.bounds.check.significance.inequality import Inequality
 from zamrobust.bounds.check.significance.t_statistic import TStatistic, TTest
 from zamrobust.hosts.statsmodels.cov_options import CovOptions
-from zamrobust.models.grouping import Grouping
-from zamrobust.models.linear.model import LinearModel
+from zamrobust.models.groups.grouping import Grouping
+from zamrobust.models.linear.linear_model import LinearModel
 from zamrobust.question.targets import CrossNull, GainSignificance, LoseSignificance
 from zamrobust.question.units import Units
 

@@ -8,7 +8,7 @@ from zamrobust.bounds.check.kernel.rounding import rounding
 from zamrobust.bounds.check.significance import distance as distances
 from zamrobust.bounds.check.significance.branches import Branch
 from zamrobust.bounds.check.significance.distance import RATES, Distance, KeptSum
-from zamrobust.models.partition import Partition
+from zamrobust.models.groups.partition import Partition
 
 SUBSETS = (np.arange(2**10)[:, None] >> np.arange(10) & 1).astype(bool)
 seeds = pytest.mark.parametrize("seed", range(12))

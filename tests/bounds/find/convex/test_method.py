@@ -12,7 +12,7 @@ import statsmodels.formula.api as smf
 import zamrobust as zr
 from zamrobust.bounds.budget import Budget
 from zamrobust.bounds.find.convex.convex_bounds import HuberBound, LikelihoodBound
-from zamrobust.models.huber.model import HuberModel
+from zamrobust.models.huber.huber_model import HuberModel
 from zamrobust.question.targets import TARGETS, named_target
 from zamrobust.question.units import Units
 

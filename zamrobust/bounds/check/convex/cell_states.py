@@ -10,7 +10,7 @@ from zamrobust.bounds.check.convex.score_terms import ScoreTerms
 from zamrobust.bounds.check.convex.shift_frames import BLOCK_ROWS, require_finite
 from zamrobust.bounds.check.kernel.proved import require
 from zamrobust.bounds.check.kernel.sphere import Parabola, peak
-from zamrobust.models.partition import Partition
+from zamrobust.models.groups.partition import Partition
 
 
 class CellTerms:

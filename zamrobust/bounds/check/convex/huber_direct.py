@@ -23,7 +23,7 @@ from zamrobust.bounds.check.kernel.eigenvalues import root_of_largest
 from zamrobust.bounds.check.kernel.knapsack import best_totals
 from zamrobust.bounds.check.kernel.proved import Proved, require
 from zamrobust.bounds.check.kernel.rounding import MARGIN
-from zamrobust.models.qr import gather, row_squares, weighted_gram
+from zamrobust.models.algebra.qr import gather, row_squares, weighted_gram
 
 End = tuple[float, Floats]
 """A cutoff, and the shift in the frame of any point of the model."""

@@ -15,7 +15,7 @@ from zamrobust.bounds.check.kernel.eigenvalues import largest_by_part, root_of_l
 from zamrobust.bounds.check.kernel.knapsack import best_totals, running_sums
 from zamrobust.bounds.check.kernel.proved import require
 from zamrobust.bounds.check.kernel.rounding import MARGIN
-from zamrobust.models.qr import row_squares, weighted_gram
+from zamrobust.models.algebra.qr import row_squares, weighted_gram
 
 _SINGLE = np.finfo(np.float32)
 # Each bound on |δ| gives a shorter one. The third is close to the limit.

@@ -18,9 +18,9 @@ from zamrobust.bounds.check.convex.thresholds import (
 )
 from zamrobust.bounds.check.kernel.proved import UnprovableError
 from zamrobust.models.base import Estimand
-from zamrobust.models.huber.model import HuberEstimand
-from zamrobust.models.huber.newton import QUARTILE
-from zamrobust.models.partition import Partition
+from zamrobust.models.groups.partition import Partition
+from zamrobust.models.huber.huber_model import HuberEstimand
+from zamrobust.models.huber.huber_newton import QUARTILE
 from zamrobust.question.targets import Target
 from zamrobust.question.units import Units
 

@@ -9,7 +9,7 @@ from zamrobust.arrays import Bools, Floats, row_blocks
 from zamrobust.bounds.check.convex.shift_frames import Frames, ShiftDesign, ShiftFrame
 from zamrobust.bounds.check.kernel.eigenvalues import root_of_largest, spectrum_error
 from zamrobust.bounds.check.kernel.proved import require
-from zamrobust.models.qr import weighted_gram
+from zamrobust.models.algebra.qr import weighted_gram
 
 
 class Weights(NamedTuple):

@@ -15,9 +15,12 @@ from zamrobust.bounds.check.kernel.proved import require
 from zamrobust.bounds.check.kernel.rounding import rounding
 from zamrobust.models.base import Estimand
 from zamrobust.models.covariance import Loss
-from zamrobust.models.glm.absorbed import AbsorbedLikelihood
-from zamrobust.models.glm.model import LikelihoodEstimand, LikelihoodModel
-from zamrobust.models.partition import Partition
+from zamrobust.models.glm.likelihood_model import (
+    AbsorbedLikelihood,
+    LikelihoodEstimand,
+    LikelihoodModel,
+)
+from zamrobust.models.groups.partition import Partition
 from zamrobust.question.targets import IntervalTarget, Target
 from zamrobust.question.units import Units
 

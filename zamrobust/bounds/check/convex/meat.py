@@ -9,7 +9,7 @@ from zamrobust.bounds.check.convex.shift_frames import ShiftFrame
 from zamrobust.bounds.check.convex.thresholds import Range
 from zamrobust.bounds.check.kernel.eigenvalues import root_of_largest
 from zamrobust.bounds.check.kernel.knapsack import best_totals, table_totals, top_sums
-from zamrobust.models.partition import Partition
+from zamrobust.models.groups.partition import Partition
 
 
 class Meat:

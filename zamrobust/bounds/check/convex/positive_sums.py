@@ -12,7 +12,7 @@ from zamrobust.bounds.check.kernel.eigenvalues import largest_by_part
 from zamrobust.bounds.check.kernel.knapsack import best_totals
 from zamrobust.bounds.check.kernel.proved import require
 from zamrobust.bounds.check.kernel.sphere import Parabola, Quadratic, majorise
-from zamrobust.models.qr import row_squares
+from zamrobust.models.algebra.qr import row_squares
 
 
 class PositiveSum:

@@ -15,8 +15,8 @@ from zamrobust.bounds.check.kernel.rounding import EPSILON, MARGIN, rounding
 from zamrobust.bounds.check.sign.cells import Cells
 from zamrobust.bounds.check.sign.controls import Controls
 from zamrobust.bounds.check.sign.regression import split_contrast
-from zamrobust.models.partition import Partition
-from zamrobust.models.qr import row_squares, weighted_gram
+from zamrobust.models.algebra.qr import row_squares, weighted_gram
+from zamrobust.models.groups.partition import Partition
 
 # No row weighs less in the factorisation than this share of the mean.
 LIGHTEST = 1e-8

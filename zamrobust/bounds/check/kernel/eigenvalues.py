@@ -9,8 +9,8 @@ import numpy as np
 from zamrobust.arrays import Floats, RowSource, ratio
 from zamrobust.bounds.check.kernel.proved import require
 from zamrobust.bounds.check.kernel.rounding import MARGIN, rounding
-from zamrobust.models.partition import Partition
-from zamrobust.models.qr import weighted_gram
+from zamrobust.models.algebra.qr import weighted_gram
+from zamrobust.models.groups.partition import Partition
 
 # Past so many parts, a few matrix products cost far less than the eigenvalues.
 _MANY_PARTS = 1000

@@ -10,7 +10,7 @@ from scipy.optimize import isotonic_regression
 from zamrobust.arrays import Floats, Ints
 from zamrobust.bounds.check.kernel.proved import require
 from zamrobust.bounds.check.kernel.rounding import rounding
-from zamrobust.models.partition import Partition
+from zamrobust.models.groups.partition import Partition
 
 
 def running_sums(values: Floats) -> Floats:

@@ -11,7 +11,7 @@ import numpy as np
 from zamrobust.arrays import Floats, RowSource, row_blocks
 from zamrobust.bounds.check.kernel.eigenvalues import spectrum_error
 from zamrobust.bounds.check.kernel.rounding import rounding
-from zamrobust.models.qr import weighted_gram
+from zamrobust.models.algebra.qr import weighted_gram
 
 # Enough to find the multiplier to a few digits, and the bound to twice as many.
 _TRIAL_MULTIPLIERS = 200

@@ -3,7 +3,7 @@
 import numpy as np
 
 from zamrobust.arrays import Floats, Ints
-from zamrobust.models.partition import Partition
+from zamrobust.models.groups.partition import Partition
 
 
 class Cells(Partition):

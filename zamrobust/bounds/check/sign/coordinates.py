@@ -15,7 +15,7 @@ from zamrobust.bounds.check.kernel.knapsack import best_totals
 from zamrobust.bounds.check.kernel.proved import require
 from zamrobust.bounds.check.kernel.rounding import MARGIN, rounding
 from zamrobust.bounds.check.sign.covariance import Geometry
-from zamrobust.models.partition import Partition
+from zamrobust.models.groups.partition import Partition
 
 # Rows whose d²/2 products are held at once.
 _BLOCK = 1024

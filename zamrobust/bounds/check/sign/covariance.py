@@ -11,8 +11,8 @@ from zamrobust.bounds.check.kernel.proved import require
 from zamrobust.bounds.check.sign.cells import Cells
 from zamrobust.bounds.check.sign.controls import Controls
 from zamrobust.bounds.check.sign.span import Span
-from zamrobust.models.partition import Partition
-from zamrobust.models.qr import column_norms
+from zamrobust.models.algebra.qr import column_norms
+from zamrobust.models.groups.partition import Partition
 
 
 @dataclass(frozen=True, eq=False)

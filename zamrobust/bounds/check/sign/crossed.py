@@ -11,8 +11,8 @@ from zamrobust.bounds.check.kernel.rounding import rounding
 from zamrobust.bounds.check.sign.controls import SHORTEST, level_count
 from zamrobust.bounds.check.sign.graph import LEAST_EIGENVALUE, Graph, Layers
 from zamrobust.bounds.check.sign.regression import PairClaim, WeightedRegression
-from zamrobust.models.grouping import is_constant_within
-from zamrobust.models.qr import column_norms, row_squares
+from zamrobust.models.algebra.qr import column_norms, row_squares
+from zamrobust.models.groups.grouping import is_constant_within
 
 # With these limits on the controls' least singular value and on ℓ, errors grow by a known factor.
 _RESOLVED = 1e-6

@@ -9,8 +9,8 @@ from zamrobust.bounds.check.kernel.knapsack import Knapsack, best_totals, table_
 from zamrobust.bounds.check.kernel.proved import require
 from zamrobust.bounds.check.kernel.rounding import rounding
 from zamrobust.bounds.check.sign.cells import Cells
-from zamrobust.models.partition import Partition
-from zamrobust.models.qr import column_norms
+from zamrobust.models.algebra.qr import column_norms
+from zamrobust.models.groups.partition import Partition
 
 # No smaller eigenvalue is divided by, so that rounding errors stay small.
 LEAST_EIGENVALUE = 0.01

@@ -12,7 +12,7 @@ from zamrobust.bounds.check.kernel.sphere import Quadratic
 from zamrobust.bounds.check.sign.coordinates import whitened
 from zamrobust.bounds.check.sign.covariance import Relaxation
 from zamrobust.bounds.check.sign.shells import RayBounds, Shell, SphereBound
-from zamrobust.models.partition import Partition
+from zamrobust.models.groups.partition import Partition
 
 
 def rays_by_traces(relaxation: Relaxation, most: int) -> RayBounds:

@@ -9,7 +9,7 @@ from zamrobust.bounds.check.kernel.proved import require
 from zamrobust.bounds.check.sign.claims import Conjunction
 from zamrobust.bounds.check.sign.covariance import Geometry, PartialCovariance, Relaxation
 from zamrobust.bounds.check.sign.regression import SignClaim
-from zamrobust.models.qr import column_norms
+from zamrobust.models.algebra.qr import column_norms
 
 
 def weighted_columns(claim: SignClaim) -> tuple[Floats, Floats]:

@@ -11,9 +11,9 @@ from zamrobust.bounds.check.kernel.proved import require
 from zamrobust.bounds.check.sign.claims import Conjunction
 from zamrobust.bounds.check.sign.controls import Controls
 from zamrobust.bounds.check.sign.covariance import Geometry, PartialCovariance
-from zamrobust.models.linear.model import LinearEstimand
-from zamrobust.models.partition import Partition
-from zamrobust.models.qr import column_norms
+from zamrobust.models.algebra.qr import column_norms
+from zamrobust.models.groups.partition import Partition
+from zamrobust.models.linear.linear_model import LinearEstimand
 from zamrobust.question.units import Units
 
 

@@ -12,7 +12,7 @@ from zamrobust.bounds.check.sign.coordinates import KeptSquares
 from zamrobust.bounds.check.sign.covariance import Relaxation
 from zamrobust.bounds.check.sign.intercepts import Intercepts
 from zamrobust.bounds.check.sign.shells import RayBounds, Shell, SphereBound
-from zamrobust.models.qr import weighted_gram
+from zamrobust.models.algebra.qr import weighted_gram
 
 
 class RowBounds:

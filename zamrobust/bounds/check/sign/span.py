@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from zamrobust.arrays import Floats, Ints, RowSource, row_blocks
 from zamrobust.bounds.check.sign.cells import Cells
-from zamrobust.models.qr import row_squares
+from zamrobust.models.algebra.qr import row_squares
 
 Column = NDArray[np.number | np.bool_]
 

@@ -7,7 +7,7 @@ from zamrobust.arrays import NO_ROWS, Bools, Floats, row_slices
 from zamrobust.bounds.check.kernel.proved import require
 from zamrobust.bounds.check.sign.cells import Cells
 from zamrobust.bounds.check.significance.cell_kinds import CellKinds
-from zamrobust.models.partition import Partition
+from zamrobust.models.groups.partition import Partition
 
 # Dividing by a smaller share of a cell's weight, or of D, would magnify the rounding too much.
 _LEAST_SHARE = 1e-6

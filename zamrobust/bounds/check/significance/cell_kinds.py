@@ -8,7 +8,7 @@ from zamrobust.arrays import Bools, Floats, row_blocks
 from zamrobust.bounds.check.kernel.proved import require
 from zamrobust.bounds.check.sign.covariance import Geometry
 from zamrobust.bounds.check.significance.t_statistic import TStatistic
-from zamrobust.models.partition import Partition
+from zamrobust.models.groups.partition import Partition
 
 
 class CellKinds:

@@ -8,7 +8,7 @@ from zamrobust.bounds.check.kernel.rounding import MARGIN, rounding
 from zamrobust.bounds.check.significance.cell_kinds import CellKinds
 from zamrobust.bounds.check.significance.distance import Distance
 from zamrobust.bounds.check.significance.gram_bound import largest_squares
-from zamrobust.models.partition import Partition
+from zamrobust.models.groups.partition import Partition
 
 # A cell of this many pieces or fewer has a column for each of their subsets.
 _FEW = 4

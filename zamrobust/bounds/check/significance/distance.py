@@ -15,8 +15,8 @@ from zamrobust.bounds.check.kernel.knapsack import Knapsack, best_totals
 from zamrobust.bounds.check.kernel.proved import require
 from zamrobust.bounds.check.kernel.rounding import MARGIN, rounding
 from zamrobust.bounds.check.significance.branches import Branch
-from zamrobust.models.partition import Partition
-from zamrobust.models.qr import weighted_gram
+from zamrobust.models.algebra.qr import weighted_gram
+from zamrobust.models.groups.partition import Partition
 
 # As shares of the furthest distance. A shift grows as the root of T, so the points are squares.
 _GRID = np.linspace(0, 1, 129)[1:] ** 2

@@ -12,7 +12,7 @@ from zamrobust.bounds.check.significance.anchor_fit import Centring, touched_cel
 from zamrobust.bounds.check.significance.cell_tables import CellTables
 from zamrobust.bounds.check.significance.distance import Distance
 from zamrobust.bounds.check.significance.gram_bound import GramBound
-from zamrobust.models.qr import row_squares, weighted_gram
+from zamrobust.models.algebra.qr import row_squares, weighted_gram
 
 # The margins for rounding are of first order in ε, so it must be small.
 _MOST_ERROR = 1e-3

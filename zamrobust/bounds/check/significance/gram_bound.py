@@ -12,8 +12,8 @@ from zamrobust.bounds.check.kernel.proved import require
 from zamrobust.bounds.check.sign.span import Span
 from zamrobust.bounds.check.significance.branches import Branch
 from zamrobust.bounds.check.significance.cell_kinds import CellKinds
-from zamrobust.models.partition import Partition
-from zamrobust.models.qr import row_squares, weighted_gram
+from zamrobust.models.algebra.qr import row_squares, weighted_gram
+from zamrobust.models.groups.partition import Partition
 
 # Past this many entries in the parts' Gram matrices, their traces stand in for their eigenvalues.
 _MOST_DECOMPOSED = 1_000_000

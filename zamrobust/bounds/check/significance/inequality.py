@@ -14,8 +14,8 @@ from zamrobust.bounds.check.kernel.rounding import MARGIN
 from zamrobust.bounds.check.sign.regression import WeightedRegression
 from zamrobust.bounds.check.significance.t_statistic import TTest
 from zamrobust.models.covariance import TERM_SIGNS, Loss
-from zamrobust.models.linear.model import LinearEstimand, LinearModel
-from zamrobust.models.partition import Partition
+from zamrobust.models.groups.partition import Partition
+from zamrobust.models.linear.linear_model import LinearEstimand, LinearModel
 from zamrobust.question.targets import GainSignificance, IntervalTarget, LoseSignificance, Target
 from zamrobust.question.units import Units
 

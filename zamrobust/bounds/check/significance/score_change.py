@@ -10,7 +10,7 @@ from zamrobust.bounds.check.kernel.eigenvalues import root_of_largest
 from zamrobust.bounds.check.significance.gram_bound import largest_squares
 from zamrobust.bounds.check.significance.intercept_scores import intercept_scores
 from zamrobust.bounds.check.significance.shifts import RefitShifts, Shift
-from zamrobust.models.qr import weighted_gram
+from zamrobust.models.algebra.qr import weighted_gram
 
 # τ₀, as a share of the largest τ. The lemma holds for any.
 _COMMON_SHARE = 0.3

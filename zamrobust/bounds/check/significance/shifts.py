@@ -10,7 +10,7 @@ from zamrobust.bounds.check.kernel.eigenvalues import root_of_largest
 from zamrobust.bounds.check.kernel.proved import require
 from zamrobust.bounds.check.significance.anchor_fit import AnchorFit
 from zamrobust.bounds.check.significance.expansion import Expansion
-from zamrobust.models.qr import row_squares
+from zamrobust.models.algebra.qr import row_squares
 
 
 class Shift:

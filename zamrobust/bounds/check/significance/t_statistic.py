@@ -9,9 +9,9 @@ from zamrobust.arrays import Ints
 from zamrobust.bounds.check.kernel.proved import require
 from zamrobust.bounds.check.sign.covariance import Geometry, PartialCovariance
 from zamrobust.bounds.check.sign.regression import PairClaim, WeightedRegression
+from zamrobust.models.algebra.qr import column_norms
 from zamrobust.models.covariance import Covariance
-from zamrobust.models.partition import Partition
-from zamrobust.models.qr import column_norms
+from zamrobust.models.groups.partition import Partition
 
 
 class TTest:

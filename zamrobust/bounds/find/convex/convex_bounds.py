@@ -24,7 +24,7 @@ from zamrobust.bounds.find.convex.huber_knots import GeneralHuber
 from zamrobust.bounds.find.convex.huber_segments import DirectHuber
 from zamrobust.bounds.find.convex.likelihoods import DirectLikelihood, GeneralLikelihood
 from zamrobust.bounds.proof import Proof, ProofMethod
-from zamrobust.models.glm.model import LikelihoodEstimand
+from zamrobust.models.glm.likelihood_model import LikelihoodEstimand
 from zamrobust.question.targets import IntervalTarget, Target
 
 # So many absorbed levels may become columns. If there are more, the largest factor's are cells.

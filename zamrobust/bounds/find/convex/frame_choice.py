@@ -13,7 +13,7 @@ from zamrobust.bounds.check.kernel.knapsack import best_totals
 from zamrobust.bounds.find.best_bound import FAILURES
 from zamrobust.bounds.find.sign.cell_choice import refine
 from zamrobust.bounds.find.sign.whitening import robust_axes
-from zamrobust.models.qr import row_squares, weighted_gram
+from zamrobust.models.algebra.qr import row_squares, weighted_gram
 
 INTERVALS = 7
 """A cell's intercept is followed through this many intervals on each side of zero."""

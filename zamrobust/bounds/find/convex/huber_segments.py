@@ -22,7 +22,7 @@ from zamrobust.bounds.check.kernel.knapsack import best_totals
 from zamrobust.bounds.find.best_bound import FAILURES, Outcome
 from zamrobust.bounds.find.convex.finder import Attempt, Finder, Search
 from zamrobust.bounds.find.convex.huber_knots import TRACE, GeneralHuber
-from zamrobust.models.qr import weighted_gram
+from zamrobust.models.algebra.qr import weighted_gram
 
 # The count to try first: a share of the first-order count, if it would shift a typical row by no
 # more than so many cutoffs.

@@ -9,7 +9,7 @@ from zamrobust.bounds.check.sign.covariance import Relaxation
 from zamrobust.bounds.check.sign.slices import Slice, Slices
 from zamrobust.bounds.find.sign.fine import FineSearch
 from zamrobust.bounds.find.sign.sweep import Sweep
-from zamrobust.models.qr import row_squares, weighted_gram
+from zamrobust.models.algebra.qr import row_squares, weighted_gram
 
 # Positions u on each side of 0, in units of √C. The gaps never shrink, from the one across 0 on.
 _GRID = np.concatenate([[0.05, 0.15], 0.25 * 1.5 ** np.arange(12)])

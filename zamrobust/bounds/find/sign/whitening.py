@@ -8,7 +8,7 @@ from zamrobust.bounds.check.kernel.knapsack import top_sums
 from zamrobust.bounds.check.sign.coordinates import Coordinates, KeptSquares, whitening_axes
 from zamrobust.bounds.check.sign.covariance import Geometry
 from zamrobust.bounds.find.worst_shifts import quadratic_forms
-from zamrobust.models.qr import weighted_gram
+from zamrobust.models.algebra.qr import weighted_gram
 
 # A unit is discounted once k like it would hold this share of a direction.
 _DOMINANT = 1 / 1.35

@@ -8,7 +8,7 @@ from zamrobust.bounds.check.sign.covariance import Geometry, PartialCovariance
 from zamrobust.bounds.check.sign.regression import PairClaim, WeightedRegression
 from zamrobust.bounds.find.sign.cell_choice import absorbs
 from zamrobust.bounds.find.sign.whitening import kept_squares
-from zamrobust.models.linear.model import LinearEstimand
+from zamrobust.models.linear.linear_model import LinearEstimand
 from zamrobust.question.units import Units
 
 # Each holds a few numbers for every row, so only the latest are kept.

@@ -14,7 +14,7 @@ from zamrobust.bounds.check.significance.t_statistic import TStatistic
 from zamrobust.bounds.find.best_bound import FAILURES, BestBound, Effort, Outcome
 from zamrobust.bounds.find.significance.cell_rules import CellChoice, CellRule, Prepared
 from zamrobust.bounds.find.significance.proposal import TUNINGS, Proposal
-from zamrobust.models.qr import row_squares
+from zamrobust.models.algebra.qr import row_squares
 
 # Once the heavy units are settled, a rare dummy does better as a column, unless it is emptied.
 _RULES = (CellRule(0.0, 10), CellRule(2.0, 10))

@@ -7,7 +7,7 @@ from zamrobust.bounds.check.sign.span import Span
 from zamrobust.bounds.check.significance.branches import Branch
 from zamrobust.bounds.check.significance.cell_kinds import CellKinds
 from zamrobust.bounds.check.significance.gram_bound import GramBound, GramBounds
-from zamrobust.models.qr import weighted_gram
+from zamrobust.models.algebra.qr import weighted_gram
 
 # If no set can remove this share of the Gram matrix, the plain bound is good enough.
 _NEGLIGIBLE = 0.05

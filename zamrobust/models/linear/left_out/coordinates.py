@@ -13,11 +13,11 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints, ratio
-from zamrobust.models.absorb import Absorber
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.algebra.qr import weighted_gram
+from zamrobust.models.fixed_effects.absorb import Absorber
+from zamrobust.models.groups.grouping import Grouping
+from zamrobust.models.linear.factorised_regression import Reduced, Regression
 from zamrobust.models.linear.left_out.inverses import Inverses
-from zamrobust.models.linear.regression import Reduced, Regression
-from zamrobust.models.qr import weighted_gram
 
 # A batch of small matrices is inverted a column at a time, so it must be long to repay the calls.
 ENTRIES_AT_ONCE = 2**18

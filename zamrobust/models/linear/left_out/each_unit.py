@@ -6,7 +6,8 @@ import numpy as np
 
 from zamrobust.arrays import NO_ROWS, Floats, Ints, row_blocks
 from zamrobust.models.base import LEAST_SHARE
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.groups.grouping import Grouping
+from zamrobust.models.linear.factorised_regression import Reduced, Regression
 from zamrobust.models.linear.left_out.coordinates import Coordinates
 from zamrobust.models.linear.left_out.without_groups import without_groups
 from zamrobust.models.linear.left_out.without_rows import (
@@ -14,7 +15,6 @@ from zamrobust.models.linear.left_out.without_rows import (
     WithoutRows,
     level_shares,
 )
-from zamrobust.models.linear.regression import Reduced, Regression
 
 _PRODUCT_SPEED = 8
 """A product of matrices is this much quicker, per entry, than a pass over an array."""

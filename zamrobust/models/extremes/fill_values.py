@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from zamrobust.arrays import Bools, Floats, Ints
-from zamrobust.models.absorb import Absorber
-from zamrobust.models.grouping import Grouping
-from zamrobust.models.projection import Layout
-from zamrobust.models.qr import RANK_TOLERANCE, column_norms, find_basis, triangle
+from zamrobust.models.algebra.projection import Layout
+from zamrobust.models.algebra.qr import RANK_TOLERANCE, column_norms, find_basis, triangle
+from zamrobust.models.fixed_effects.absorb import Absorber
+from zamrobust.models.groups.grouping import Grouping
 
 # A smaller code for missing values costs too few digits to matter.
 _LEAST_FILL = 1e5

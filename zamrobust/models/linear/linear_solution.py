@@ -7,17 +7,17 @@ from scipy.sparse import csr_array
 
 from zamrobust.arrays import Bools, Floats, Ints, weigh, zeroed
 from zamrobust.errors import DegenerateFitError
-from zamrobust.models.absorb import Absorber
+from zamrobust.models.algebra.qr import gather, squared_lengths
 from zamrobust.models.base import Changes, Solution, Subsample
 from zamrobust.models.covariance import Adjustment, require_variance
-from zamrobust.models.degenerate import se_optional
-from zamrobust.models.grouping import Grouping, twins
-from zamrobust.models.level_effects import LevelEffects
+from zamrobust.models.extremes.degenerate_fits import se_optional
+from zamrobust.models.fixed_effects.absorb import Absorber
+from zamrobust.models.fixed_effects.level_effects import LevelEffects
+from zamrobust.models.groups.grouping import Grouping, twins
+from zamrobust.models.linear.block_scores import BlockScores, hat_values
+from zamrobust.models.linear.factorised_regression import Refit, Regression
 from zamrobust.models.linear.first_stage import first_stage_slope, weakest_first_stage
 from zamrobust.models.linear.left_out.each_unit import EachUnit
-from zamrobust.models.linear.regression import Refit, Regression
-from zamrobust.models.linear.scores import BlockScores, hat_values
-from zamrobust.models.qr import gather, squared_lengths
 from zamrobust.models.row_arrays import row_array
 
 # Above this, 1 − h is mostly rounding, and the row counts as fitted exactly.

@@ -7,9 +7,9 @@ import numpy as np
 
 from zamrobust.arrays import Floats, Ints, ratio
 from zamrobust.errors import NotConvergedError
-from zamrobust.models.absorb import Absorber
-from zamrobust.models.grouping import Grouping
-from zamrobust.models.qr import squared_lengths, weighted_gram
+from zamrobust.models.algebra.qr import squared_lengths, weighted_gram
+from zamrobust.models.fixed_effects.absorb import Absorber
+from zamrobust.models.groups.grouping import Grouping
 
 # An eigenvalue below this share of the largest is rounding, so the likelihood is flat that way.
 _FLATTEST = 1e-13

@@ -9,7 +9,7 @@ import pandas as pd
 
 from zamrobust.arrays import Bools, Floats, Ints
 from zamrobust.errors import InputError
-from zamrobust.models.partition import Partition
+from zamrobust.models.groups.partition import Partition
 
 
 def is_constant_within(values: Floats | Ints, codes: Ints) -> bool:

@@ -8,17 +8,17 @@ import numpy as np
 
 from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints, stack_columns
 from zamrobust.errors import DegenerateFitError, UnsupportedModelError
+from zamrobust.models.algebra.projection import Layout
 from zamrobust.models.base import Estimand
 from zamrobust.models.covariance import Covariance
-from zamrobust.models.crosstabs import Factors
-from zamrobust.models.fills import largest_fill
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.extremes.fill_values import largest_fill
+from zamrobust.models.extremes.outliers import outlying_sets
+from zamrobust.models.fixed_effects.crosstabs import Factors
+from zamrobust.models.groups.grouping import Grouping
+from zamrobust.models.linear.factorised_regression import Regression
 from zamrobust.models.linear.first_stage import first_stages
 from zamrobust.models.linear.jackknife import Jackknife, JackknifePlan, JackknifeSubsample
-from zamrobust.models.linear.regression import Regression
-from zamrobust.models.linear.solution import LinearSolution, LinearSubsample
-from zamrobust.models.outliers import outlying_sets
-from zamrobust.models.projection import Layout
+from zamrobust.models.linear.linear_solution import LinearSolution, LinearSubsample
 
 
 class LinearModel(Regression):

@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from zamrobust.arrays import Floats, Ints
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.groups.grouping import Grouping
 
 Table = Any
 """The weight in each cell of two factors, as an array or a sparse array."""

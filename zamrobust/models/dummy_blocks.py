@@ -9,12 +9,16 @@ import numpy as np
 from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints
 from zamrobust.models.base import Model
 from zamrobust.models.covariance import Covariance
-from zamrobust.models.glm.absorbed import AbsorbedLikelihood
 from zamrobust.models.glm.families import Family
 from zamrobust.models.glm.likelihood import Effects, Observations
-from zamrobust.models.glm.model import Classical, LikelihoodEstimand, LikelihoodModel
-from zamrobust.models.grouping import Grouping
-from zamrobust.models.linear.model import LinearEstimand, LinearModel
+from zamrobust.models.glm.likelihood_model import (
+    AbsorbedLikelihood,
+    Classical,
+    LikelihoodEstimand,
+    LikelihoodModel,
+)
+from zamrobust.models.groups.grouping import Grouping
+from zamrobust.models.linear.linear_model import LinearEstimand, LinearModel
 
 # The columns that a block needs before absorbing it pays: alone, and beside one that is absorbed.
 _WORTH_ABSORBING, _WORTH_JOINING = 30, 10

@@ -16,7 +16,7 @@ from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints
 from zamrobust.errors import NotEstimableError
 from zamrobust.models.base import Estimand, RowEffects, ScoreMix, Solution
 from zamrobust.models.contrasts import Contrasts, JointFit
-from zamrobust.models.linear.solution import LinearSolution
+from zamrobust.models.linear.linear_solution import LinearSolution
 
 # Below this eigenvalue, the restrictions' correlation matrix is singular but for rounding.
 _SINGULAR = 1e-12

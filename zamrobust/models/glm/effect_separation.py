@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from zamrobust.arrays import Bools, Floats, ratio
-from zamrobust.models.absorb import Absorber
-from zamrobust.models.degenerate import balancing_weights, require_same_rank
-from zamrobust.models.glm.newton import Step
+from zamrobust.models.algebra.qr import find_basis, triangle
+from zamrobust.models.extremes.degenerate_fits import balancing_weights, require_same_rank
+from zamrobust.models.fixed_effects.absorb import Absorber
+from zamrobust.models.glm.newton_steps import Step
 from zamrobust.models.glm.separation import KeptDesign, Separation
-from zamrobust.models.grouping import Grouping
-from zamrobust.models.qr import find_basis, triangle
+from zamrobust.models.groups.grouping import Grouping
 
 # Separation is looked for once the inward moves are this small beside the outward ones.
 _SETTLED = 0.05

@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from zamrobust.arrays import Floats, row_blocks, weigh
-from zamrobust.models.level_effects import LevelEffects
-from zamrobust.models.projection import Projection
-from zamrobust.models.qr import row_products, squared_lengths
+from zamrobust.models.algebra.projection import Projection
+from zamrobust.models.algebra.qr import row_products, squared_lengths
+from zamrobust.models.fixed_effects.level_effects import LevelEffects
 
 
 def hat_values(data: Floats, projection: Projection, whole_rank: int) -> Floats:

@@ -20,10 +20,15 @@ from scipy import sparse
 
 from zamrobust.arrays import Bools, Floats, ratio
 from zamrobust.errors import NotConvergedError
-from zamrobust.models.conjugate_gradients import Iterate, conjugate_gradients
-from zamrobust.models.crosstabs import Crosstab, Table
-from zamrobust.models.level_roots import LEAST_PIVOT, TOO_WEAK, BandedRoot, PivotedRoot
-from zamrobust.models.qr import column_norms
+from zamrobust.models.algebra.qr import column_norms
+from zamrobust.models.fixed_effects.conjugate_gradients import Iterate, conjugate_gradients
+from zamrobust.models.fixed_effects.crosstabs import Crosstab, Table
+from zamrobust.models.fixed_effects.level_cholesky import (
+    LEAST_PIVOT,
+    TOO_WEAK,
+    BandedRoot,
+    PivotedRoot,
+)
 
 # The work of a dense factorisation is cubic in the levels, and every refit would repeat it.
 _MOST_DIRECT_LEVELS = 1_500

@@ -8,11 +8,12 @@ import numpy as np
 from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints, ratio, zeroed
 from zamrobust.models.base import Estimand, Model, Solution, Subsample
 from zamrobust.models.covariance import Adjustment, Covariance, require_variance
-from zamrobust.models.degenerate import se_optional
-from zamrobust.models.fills import largest_fill
+from zamrobust.models.extremes.degenerate_fits import se_optional
+from zamrobust.models.extremes.fill_values import largest_fill
+from zamrobust.models.extremes.outliers import outlying_sets
 from zamrobust.models.glm.dispersion import Dispersion, misfit
 from zamrobust.models.glm.families import Family
-from zamrobust.models.glm.information import InformationMatrix
+from zamrobust.models.glm.information_matrix import InformationMatrix
 from zamrobust.models.glm.likelihood import (
     NO_EFFECTS,
     SEPARATED,
@@ -23,8 +24,7 @@ from zamrobust.models.glm.likelihood import (
     SeparatedError,
     failing_if_separated,
 )
-from zamrobust.models.grouping import twins
-from zamrobust.models.outliers import outlying_sets
+from zamrobust.models.groups.grouping import twins
 from zamrobust.models.row_arrays import row_array
 
 
@@ -78,6 +78,20 @@ class LikelihoodModel(Likelihood, Model):
 
     def estimand(self, contrast: Floats) -> "LikelihoodEstimand":
         return LikelihoodEstimand(self, contrast)
+
+
+class AbsorbedLikelihood(LikelihoodModel):
+    """A model whose index holds effects beside `regressors @ coefficients`."""
+
+    @property
+    def refit_cost(self) -> float:
+        """About six times a refit, the effects are set up and removed from every column."""
+        most, *others = sorted((factor.count for factor in self.factors), reverse=True) or [0]
+        passes = len(self.factors) * (4 + len(self.factors) + 2 * self.n_params)
+        # A large system is solved by iteration, which takes dozens of passes for each column.
+        direct, iterative = sum(others) ** 2 * (most + sum(others)) / 64, 40 * self.nobs
+        solving = min(direct, iterative * (2 + self.n_params))
+        return super().refit_cost + 6 * (self.nobs * passes + solving) + 200_000
 
 
 class LikelihoodSubsample(Subsample):

@@ -6,7 +6,7 @@ import numpy as np
 
 from zamrobust.arrays import Floats, Ints
 from zamrobust.errors import DegenerateFitError
-from zamrobust.models.qr import find_basis, triangle
+from zamrobust.models.algebra.qr import find_basis, triangle
 
 # Below this ratio of sizes, no row can push a sound column under the rank tolerance.
 _EXTREME = 1e5

@@ -11,11 +11,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from zamrobust.arrays import Floats, Ints, ratio, row_slices
-from zamrobust.models.crosstabs import Factors
-from zamrobust.models.grouping import Grouping
-from zamrobust.models.level_effects import LevelEffects
-from zamrobust.models.level_roots import PivotedRoot
-from zamrobust.models.level_system import LevelSystem
+from zamrobust.models.fixed_effects.crosstabs import Factors
+from zamrobust.models.fixed_effects.level_cholesky import PivotedRoot
+from zamrobust.models.fixed_effects.level_effects import LevelEffects
+from zamrobust.models.fixed_effects.level_system import LevelSystem
+from zamrobust.models.groups.grouping import Grouping
 
 # The error that iteration may leave in a column, as a share of its size: a few hundred roundings.
 _EXACT = 1e-13

@@ -8,7 +8,7 @@ from scipy.sparse import csgraph
 from zamrobust._util import lapack
 from zamrobust.arrays import Floats, Ints, ratio
 from zamrobust.errors import NotConvergedError
-from zamrobust.models.crosstabs import Table
+from zamrobust.models.fixed_effects.crosstabs import Table
 
 # The system is scaled to a diagonal of at most one. A smaller pivot marks a redundant level.
 LEAST_PIVOT = 1e-10

@@ -11,7 +11,7 @@ import numpy as np
 
 from zamrobust.arrays import Floats, Ints
 from zamrobust.errors import DegenerateFitError, NotEstimableError
-from zamrobust.models.qr import RANK_TOLERANCE, RecodedBasis, column_norms, find_basis
+from zamrobust.models.algebra.qr import RANK_TOLERANCE, RecodedBasis, column_norms, find_basis
 
 
 class Layout(NamedTuple):

@@ -8,8 +8,8 @@ import numpy as np
 
 from zamrobust.arrays import Floats
 from zamrobust.models.glm.families import Terms
-from zamrobust.models.glm.information import InformationMatrix
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.glm.information_matrix import InformationMatrix
+from zamrobust.models.groups.grouping import Grouping
 
 # Even a start that is far out, where a step gains only a factor of e, needs fewer.
 _MOST_STEPS = 100

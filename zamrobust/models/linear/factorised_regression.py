@@ -8,15 +8,15 @@ import numpy as np
 
 from zamrobust.arrays import NO_ROWS, Floats, Ints
 from zamrobust.errors import NotConvergedError, NotEstimableError
-from zamrobust.models.absorb import Absorber
+from zamrobust.models.algebra.projection import Layout, Projection
+from zamrobust.models.algebra.qr import Downdater, column_norms, find_basis, gather, triangle
 from zamrobust.models.base import Model
 from zamrobust.models.covariance import Covariance
-from zamrobust.models.crosstabs import Factors
-from zamrobust.models.degenerate import balancing_weights, require_same_rank
-from zamrobust.models.fills import cancel_fills
-from zamrobust.models.level_effects import LevelEffects
-from zamrobust.models.projection import Layout, Projection
-from zamrobust.models.qr import Downdater, column_norms, find_basis, gather, triangle
+from zamrobust.models.extremes.degenerate_fits import balancing_weights, require_same_rank
+from zamrobust.models.extremes.fill_values import cancel_fills
+from zamrobust.models.fixed_effects.absorb import Absorber
+from zamrobust.models.fixed_effects.crosstabs import Factors
+from zamrobust.models.fixed_effects.level_effects import LevelEffects
 
 # Absorbing loses up to two more digits than factorising does, so ranks are judged that loosely.
 _RAW_MARGIN = 100

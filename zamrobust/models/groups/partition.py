@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from zamrobust.arrays import BLOCK_ENTRIES, Bools, Floats, Ints, RowSource
-from zamrobust.models.qr import row_squares
+from zamrobust.models.algebra.qr import row_squares
 
 
 class Partition:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zamrobust.arrays import Floats, Ints, row_blocks
-from zamrobust.models.grouping import Grouping
+from zamrobust.models.groups.grouping import Grouping
 
 
 class LevelEffects(NamedTuple):

@@ -17,9 +17,9 @@ from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints
 from zamrobust.errors import DegenerateFitError, NotEstimableError
 from zamrobust.models.base import Estimand, Model, Solution, Subsample, kept_mask
 from zamrobust.models.covariance import Adjustment, Covariance, require_variance
-from zamrobust.models.degenerate import se_optional
 from zamrobust.models.equations.poles import crosses_pole
 from zamrobust.models.equations.roots import Root, Solver
+from zamrobust.models.extremes.degenerate_fits import se_optional
 
 autograd = require("autograd", "autodiff")
 anp = require("autograd.numpy", "autodiff")

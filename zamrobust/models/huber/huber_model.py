@@ -9,12 +9,16 @@ from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints, stack_columns, weigh
 from zamrobust.errors import NotEstimableError
 from zamrobust.models.base import Estimand, Model, Solution, Subsample, kept_mask
 from zamrobust.models.covariance import Covariance
-from zamrobust.models.degenerate import se_optional
 from zamrobust.models.distributions import normal_density
-from zamrobust.models.fills import largest_fill
+from zamrobust.models.extremes.degenerate_fits import se_optional
+from zamrobust.models.extremes.fill_values import largest_fill
+from zamrobust.models.extremes.outliers import outlying_sets
 from zamrobust.models.huber.huber_fit import HuberFit
-from zamrobust.models.huber.variances import ClassicalVariance, HuberVariance, SandwichVariance
-from zamrobust.models.outliers import outlying_sets
+from zamrobust.models.huber.huber_variances import (
+    ClassicalVariance,
+    HuberVariance,
+    SandwichVariance,
+)
 from zamrobust.models.row_arrays import row_array
 
 

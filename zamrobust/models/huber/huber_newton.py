@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 from zamrobust.arrays import Floats
 from zamrobust.errors import NotConvergedError
-from zamrobust.models.qr import weighted_gram
+from zamrobust.models.algebra.qr import weighted_gram
 
 QUARTILE = float(ndtri(0.75))
 # Newton's steps converge within dozens or cycle. Reweighting always gains, but only linearly.

@@ -1,0 +1,1 @@
+"""Least squares on a small triangular factor: QR, ranks and projections."""

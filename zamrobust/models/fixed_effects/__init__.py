@@ -1,0 +1,1 @@
+"""Absorbing fixed effects, without a matrix of dummies."""

@@ -1,0 +1,1 @@
+"""Rows in groups: clusters, levels of effects, and units to drop."""
