@@ -13,18 +13,11 @@ from zamrobust.report.subject import Subject, Subjects
 _Item = TypeVar("_Item")
 
 
-def _by_phrase(phrases: Mapping[str, str]) -> dict[str, list[str]]:
-    keys: dict[str, list[str]] = {}
-    for key, phrase in phrases.items():
-        keys.setdefault(phrase, []).append(str(key))
-    return keys
-
-
 def _note(
     items: Mapping[str, _Item], phrase_of: Callable[[_Item], str], sentence: str = "{}."
 ) -> str:
     """Such as `HAC errors in (3); otherwise HC1 errors`. Nothing if none has one."""
-    groups = _by_phrase({label: phrase_of(item) for label, item in items.items()})
+    groups = wording.by_phrase({label: phrase_of(item) for label, item in items.items()})
     usual = max(groups, key=lambda phrase: len(groups[phrase]), default="")
     if "" in groups or 2 * len(groups.get(usual, ())) <= len(items):
         usual = ""
@@ -47,7 +40,7 @@ def _brackets(subject: Subject) -> Iterator[str]:
         or finding is findings[0]
         or finding.n_drop is None
     }
-    for ending, outcomes in _by_phrase(endings).items():
+    for ending, outcomes in wording.by_phrase(endings).items():
         yield f"To make it {wording.listed(outcomes, 'or')}: {ending}"
 
 
@@ -60,7 +53,7 @@ def _members(subject: Subject) -> str:
     }
     return " ".join(
         f"{wording.listed(targets).capitalize()}: drop {who}."
-        for who, targets in _by_phrase(sets).items()
+        for who, targets in wording.by_phrase(sets).items()
     )
 
 

@@ -1,7 +1,7 @@
 """The phrases that tables, summaries and plots share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from zamrobust.auditing import AuditResult
 from zamrobust.question.findings import Approximation, Dropped, Finding
@@ -47,6 +47,13 @@ def listed(names: Sequence[str], conjunction: str = "and") -> str:
     """Names that hold commas are parted by semicolons."""
     comma = "; " if any("," in name for name in names) else ", "
     return f" {conjunction} ".join(filter(None, [comma.join(names[:-1]), *names[-1:]]))
+
+
+def by_phrase(phrases: Mapping[str, str]) -> dict[str, list[str]]:
+    keys: dict[str, list[str]] = {}
+    for key, phrase in phrases.items():
+        keys.setdefault(phrase, []).append(str(key))
+    return keys
 
 
 def some_of(labels: Sequence[str], total: int, *, name_all: bool = False) -> str:
