@@ -109,3 +109,22 @@ def test_tables_serve_no_larger_count_and_no_other_cells():
     for marks in (np.ones(ROWS, dtype=bool), np.ones(cells.count, dtype=int)):
         with pytest.raises(UnprovableError):
             Intercepts(cells, plus, 2, marks)
+
+
+def test_each_code_is_a_cell_however_few_rows_it_has():
+    cells = Cells(np.array([7, 0, 2, 5, 7]), np.array([3.0, 9, 2, 5, 4]))
+    assert cells.codes.tolist() == [3, 0, 1, 2, 3]
+    assert cells.loading == pytest.approx([0.6, 0, 1, 1, 0.8])
+
+
+def test_the_joint_table_covers_rows_that_move_no_mean():
+    plus, cells = np.append(0, np.tile([100.0, -100], 20)), Cells(np.ones(41, int), np.ones(41))
+    (table,) = Intercepts(cells, plus, 20).tables
+    assert table.joint(1e6 * (plus == 0)[None], np.zeros(2), 20)[0, 1] >= 1e6
+
+
+def test_a_cells_kept_weight_allows_for_rounding(monkeypatch):
+    monkeypatch.setattr("zamrobust.bounds.check.kernel.rounding.EPSILON", 1e-7)
+    cells = Cells(np.ones(2, dtype=int), np.array([1, np.sqrt(0.99 * 108e-7)]))
+    (table,) = Intercepts(cells, np.array([1e-3, -1]), 1).tables
+    assert table.joint(np.zeros((1, 2)), np.zeros(2), 1)[0, 1] == np.inf

@@ -28,7 +28,7 @@ DELETED, _ = deletions(ROWS, 2)
 def drawn(seed, instruments=0):
     """A regression with none, one or three factors, and its weighted controls with all dummies."""
     rng, rows = np.random.default_rng(seed), np.arange(ROWS)
-    factors = [rows % 2, 2 * (rows // 4), rows // 8][: (0, 1, 3)[seed % 3]]
+    factors = [rows % 2 * (seed > 1), 2 * (rows // 4), rows // 8][: (0, 1, 3)[seed % 3]]
     x, y, control, *excluded = rng.normal(size=(3 + instruments, ROWS))
     weights = rng.lognormal(sigma=0.5, size=ROWS)
     x, others = x + sum(excluded), [control, -2 * control][: 1 + seed % 2]
@@ -95,9 +95,9 @@ def test_the_polarisation_lemma_holds_for_every_subset(seed, mixed):
 
 
 def test_cells_and_balances_must_be_valid():
-    covariance = PairClaim(drawn(1)[0], 0.0).covariance()
+    covariance = PairClaim(drawn(4)[0], 0.0).covariance()
     exact, codes = covariance.exact, covariance.exact.cells.codes
-    finer, other = exact.refined(codes + 2 * (np.arange(ROWS) < 4)), PairClaim(drawn(1)[0], 0.0)
+    finer, other = exact.refined(codes + 2 * (np.arange(ROWS) < 4)), PairClaim(drawn(4)[0], 0.0)
     for invalid in (
         *(lambda c=c: exact.refined(c) for c in (0 * codes + 1, codes - 1, -codes, codes[1:])),
         lambda: exact.refined(codes + 0.5),
@@ -116,11 +116,12 @@ def test_the_rounding_grows_with_what_cancels():
         partialled([column, column + 1e-8 * noise], target),
         partialled([column, noise], target + 1e8 * column),
         partialled([column, column + 1e-4 * noise], target + 1e4 * noise),
-        partialled([column, noise], target, subtracted=1e8),
+        partialled([column, noise], target / 9, subtracted=1e8 / 9),
+        partialled(np.eye(50)[:2], np.eye(50)[2], subtracted=1e8),
         partialled([column, noise], target, taken=1e8),
     ):
         assert 170e8 * EPSILON < hard.rounding < 400e8 * EPSILON
-    assert MARGIN + 200 * EPSILON < partialled([column], target).rounding < 1.001 * MARGIN
+    assert MARGIN + 580 * EPSILON < partialled([column], target).rounding < 1.001 * MARGIN
     # What is discarded as collinear may be that far from it.
     twins = partialled([column, column * (1 + 5e-14 * np.sign(noise))], target + 1e8 * column)
     assert twins.rounding > 1.5 * partialled([column, column], target + 1e8 * column).rounding
@@ -142,6 +143,7 @@ def test_controls_in_doubt_prove_nothing():
     for columns, outcome in (
         ([column, column + 1e-11 * noise], target),
         ([1e-150 * column], target),
+        ([1e-170 * column], target),
         ([np.inf * column], target),
         (list(filled), target),
         ([column], 0 * target),
@@ -164,7 +166,7 @@ def test_every_dummy_lies_in_the_span(constant):
     assert len(dummies) == (7 if constant == "none" else 10)
 
 
-@pytest.mark.parametrize("contrast", [[0, 1, 0], [0, -2, 0], [1, -1, 0], [0.5, 3, -2]])
+@pytest.mark.parametrize("contrast", [[0, 1, 0], [0, 2, 0], [1, -1, 0], [0.5, 3, -2]])
 def test_the_regressors_coefficient_is_the_contrast(contrast):
     *columns, y = np.random.default_rng(0).normal(size=(4, ROWS))
     design = np.column_stack(columns)
@@ -214,8 +216,8 @@ def test_rows_of_weight_zero_are_left_out():
 
 @pytest.mark.parametrize("seed", range(6))
 def test_the_instrument_lemma_holds_for_every_subset(seed):
-    (model, controls), rng = drawn(seed, instruments=2), np.random.default_rng(seed)
-    first_stage, slope, balance = rng.normal(size=2), (-1) ** seed * 0.7, 0.5 + seed / 3
+    (model, controls), rng = drawn(seed, instruments=3), np.random.default_rng(seed)
+    first_stage, slope, balance = rng.normal(size=3), (-1) ** seed * 0.7, 0.5 + seed / 3
     lemma = InstrumentLemma(SignClaim(model, 0.3), first_stage, slope, balance, True)
     main, explained = lemma.split(2.0).parts
 
@@ -255,3 +257,34 @@ def test_the_instrument_lemma_refuses_invalid_parameters():
     ):
         with pytest.raises(UnprovableError):
             InstrumentLemma(claim, *parameters, True)
+
+
+def test_the_instrument_lemma_reports_what_each_column_was_formed_from(monkeypatch):
+    model, seen, partial_out = drawn(0, instruments=3)[0], [], Controls.partial_out
+    monkeypatch.setattr(Controls, "partial_out", lambda *a: seen.append(a[-1]) or partial_out(*a))
+    InstrumentLemma(SignClaim(model, -3.0), np.array([2.0, -1, 4]), 0.7, 1.5, True)
+    columns = np.array([*model.instruments, model.regressor, model.outcome]) * model.root_weights
+    *instruments, x, y = np.linalg.norm(columns, axis=1)
+    fitted, y = np.dot([2, 1, 4], instruments), y + 3 * x
+    half = 1.5 * (x + fitted) + (y + 0.7 * fitted) / 1.5
+    assert np.concatenate(seen) == pytest.approx([fitted, y + 0.7 * (x + fitted), half, half])
+
+
+def test_collinearity_is_judged_against_the_terms_that_formed_each_column(monkeypatch):
+    (x, y, control), seen = np.random.default_rng(0).normal(size=(3, 9)), []
+    weights = np.arange(1.0, 10)
+    model = WeightedRegression(y, x, [control + 3 * x], np.array([-3.0]), weights=weights)
+    assert model.subtracted == pytest.approx(3 * np.sqrt(weights @ x**2))
+    monkeypatch.setattr(
+        "zamrobust.bounds.check.sign.controls.collinear_by_row", lambda *a: not seen.append(a[2](0))
+    )
+    PairClaim(model, 0.0).covariance()
+    values, sizes = seen[0]
+    assert sizes / values == pytest.approx((abs(control + 3 * x) + 3 * abs(x)) / (control + 3 * x))
+
+
+def test_a_long_cells_mean_is_removed_to_the_last_digits():
+    controls = Controls([], np.zeros(0), np.ones(5000), [np.zeros(5000, dtype=int)])
+    column = 1e8 / 3 + np.tile([1.0, -1], 2500)
+    net = controls.partial_out(controls.cells, column[:, None], np.zeros(1))
+    assert abs(net.residuals.mean()) < 1e8 * EPSILON

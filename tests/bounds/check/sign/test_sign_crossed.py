@@ -8,6 +8,7 @@ from support.brute_force import one_hot
 from support.sign_lemmas import deletions, kept_products, top
 
 from zamrobust.bounds.check.kernel.proved import UnprovableError
+from zamrobust.bounds.check.kernel.rounding import rounding
 from zamrobust.bounds.check.sign.crossed import CrossedBounds, CrossedDesign, CrossedResiduals
 from zamrobust.bounds.check.sign.graph import Graph, Layers
 from zamrobust.bounds.check.sign.regression import PairClaim, WeightedRegression
@@ -76,7 +77,10 @@ def test_the_layers_cover_every_pair_of_rows(seed):
 def test_the_layer_lemma_has_every_term(seed):
     """No design attains all three layers at once, so each is compared with its definition."""
     rng = np.random.default_rng(seed)
-    factors, roots = [np.arange(40) % 5, rng.permutation(40) % 3], rng.uniform(1.5, 2, size=40)
+    factors, roots = (
+        [np.arange(40) % 5, rng.permutation(40) % 3],
+        rng.uniform(1.5, 2, size=40) / (1 + 9 * (seed > 1)),
+    )
     graph, dummies = Graph(*factors, roots), dummies_of(factors, roots)
     v = (-1) ** seed * graph.residuals(rng.exponential(size=(40, 1)))[0][:, 0]
     layers, volumes, (deleted, _) = (
@@ -149,18 +153,18 @@ def test_the_rounding_covers_what_cancels():
     model = crossed(1)[0].regression
     x, y, (level, control) = model.regressor, model.outcome, model.others
 
-    def rounding(outcome=y, others=(control,), shares=None, null=0.0):
+    def error(outcome=y, others=(control,), shares=None, null=0.0):
         other = WeightedRegression(outcome, x, others, shares, factors=model.factors)
         return CrossedResiduals(PairClaim(other, null)).rounding
 
-    assert 1e-14 < rounding() < 1e-12
+    assert 1e-14 < error() < 1e-12
     for hard in (
-        rounding(y + 1e5 * level),
-        rounding(y + 1e5 * control),
-        rounding(y + 1e5 * x, null=1e5),
-        rounding(others=[control + 1e4 * level]),
-        rounding(others=[control, control + 1e-5 * y**2]),
-        rounding(shares=np.array([1e5])),
+        error(y + 1e5 * level),
+        error(y + 1e5 * control),
+        error(y + 1e5 * x, null=1e5),
+        error(others=[control + 1e4 * level]),
+        error(others=[control, control + 1e-5 * y**2]),
+        error(shares=np.array([1e5])),
     ):
         assert hard > 1e-9
 
@@ -186,3 +190,31 @@ def test_designs_outside_the_theorem_are_refused():
     ):
         with pytest.raises(UnprovableError):
             invalid()
+
+
+def test_an_inexact_solve_is_charged_to_the_residuals_error():
+    claim, _ = crossed(0)
+    graph = CrossedResiduals(claim).graph
+    column = claim.columns()[0][:, 1:] + 9.0 * graph.sides[1].codes[:, None]
+    exact = graph.residuals(column)[0]
+    graph._values = graph._values - 0.3
+    net, error = graph.residuals(column)
+    dummies = dummies_of([side.codes for side in graph.sides], graph.root_weights)
+    left = np.linalg.norm(net.T @ dummies / np.linalg.norm(dummies, axis=0))
+    assert 0.01 < np.linalg.norm(net - exact) <= error == pytest.approx(left / graph.gap)
+
+
+def test_the_residuals_error_has_every_term(monkeypatch):
+    model = crossed(4)[0].regression
+    x, y, control = model.regressor, model.outcome, 3 * model.others[1]
+    other = WeightedRegression(y, x, [control], np.array([5.0]), factors=model.factors)
+    monkeypatch.setattr("zamrobust.bounds.check.kernel.rounding.EPSILON", 1e-9)
+    claim = PairClaim(other, 2.0)
+    found, (pair, subtracted) = CrossedResiduals(claim), claim.columns()
+    net, errors = found.graph.residuals(control[:, None] / np.linalg.norm(control))
+    basis = (errors[0] + rounding() * 5 / 3) / np.linalg.norm(net)
+    net, errors = found.graph.residuals(pair)
+    before = np.linalg.norm(net, axis=0)
+    after = np.linalg.norm(net - found.basis @ (found.basis.T @ net), axis=0)
+    errors += basis * before + rounding() * (subtracted + before)
+    assert found.rounding == pytest.approx((errors / after).max() + basis, rel=1e-4)

@@ -14,6 +14,7 @@ from support.sign_lemmas import (
 )
 
 from zamrobust.bounds.check.kernel.proved import UnprovableError
+from zamrobust.bounds.check.kernel.rounding import MARGIN, rounding
 from zamrobust.bounds.check.sign.coordinates import whitening_axes
 from zamrobust.bounds.check.sign.covariance import Relaxation
 from zamrobust.bounds.check.sign.groups import GroupBounds, GroupForms, GroupSphere, rays_by_traces
@@ -119,11 +120,23 @@ def test_a_sphere_bound_has_every_term_of_the_lemma(lift):
     assert bound.totals == pytest.approx(0.05 * np.arange(COUNT + 1))
 
 
-@pytest.mark.parametrize(("lift", "narrow"), [(-1e20, 1), (0, 1e-10)])
-def test_huge_lifts_and_narrow_frames_pay_for_their_rounding(lift, narrow):
-    bounds, _ = bounds_of(0)
-    sphere = GroupSphere(bounds, Shell(1, 1), 0, np.full(10, lift), np.diag([narrow, 1]))
-    assert sphere.bound().quadratic.constant > 1e6
+def test_lifts_and_frames_pay_for_their_rounding(monkeypatch):
+    (bounds, _), shell, frame = bounds_of(2), Shell(2, 2), np.diag([0.1, 3])
+    sphere = GroupSphere(bounds, shell, 0.02, np.full(10, -0.3), frame)
+    offsets, moved = bounds.gains(shell)
+    assert offsets[sphere.active].min() < 0
+    size = (np.abs(offsets) + moved + 0.32)[sphere.active].sum()
+    fine = sphere.bound().quadratic.constant
+    monkeypatch.setattr("zamrobust.bounds.check.sign.groups.rounding", lambda terms: terms)
+    error = sphere.bound().quadratic.constant - fine
+    assert error == pytest.approx(4 * 9.01 * (100 + 1 / 9) * size)
+
+
+def test_the_lost_share_of_a_cell_allows_for_rounding(monkeypatch):
+    relaxation = aligned()
+    monkeypatch.setattr("zamrobust.bounds.check.kernel.rounding.EPSILON", 1e-7)
+    lost = 1 / 3 + MARGIN + rounding(12)
+    assert GroupForms(relaxation, 2).forms[0, 0, 0] == pytest.approx(1.5 + 2 * lost / (1 - lost))
 
 
 @pytest.mark.parametrize(

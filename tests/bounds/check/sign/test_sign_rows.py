@@ -16,6 +16,7 @@ from support.sign_lemmas import (
 
 from zamrobust.arrays import NO_ROWS
 from zamrobust.bounds.check.kernel.proved import UnprovableError
+from zamrobust.bounds.check.kernel.rounding import MARGIN, rounding
 from zamrobust.bounds.check.sign import span
 from zamrobust.bounds.check.sign.coordinates import Coordinates, KeptSquares
 from zamrobust.bounds.check.sign.regression import PairClaim, WeightedRegression
@@ -91,13 +92,14 @@ def test_the_spectral_gradient_is_the_root_of_k_times_an_eigenvalue():
     kept = KeptSquares(Coordinates(covariance.exact))
     widest = np.linalg.norm(relaxation.plus[:, None] * covariance.exact.basis, 2) ** 2
     found = RowBounds(relaxation, kept, 60, spectral=True).rays.gradient[60]
-    assert 0 < found**2 / (60 * widest) - 1 < 1e-8
+    assert MARGIN < found**2 / (60 * widest) - 1 < 1e-8
     plain = top(np.abs(relaxation.plus) * covariance.exact.leverage**0.5, 60)
     assert RowBounds(relaxation, kept, 60).rays.gradient[60] == pytest.approx(plain)
 
 
 @pytest.mark.parametrize("seed", SEEDS[:6])
-def test_no_rows_crowd_a_direction_more_than_is_allowed_for(seed):
+def test_no_rows_crowd_a_direction_more_than_is_allowed_for(seed, monkeypatch):
+    monkeypatch.setattr("zamrobust.bounds.check.sign.coordinates._BLOCK", 7)
     rng = np.random.default_rng(seed)
     columns = rng.standard_t(3 + seed, size=(6, 24))
     columns[:, : seed % 4], columns[:, 9] = columns[:, -1:], 0
@@ -107,7 +109,8 @@ def test_no_rows_crowd_a_direction_more_than_is_allowed_for(seed):
     units = rows[squares > 0] / np.sqrt(squares[squares > 0])[:, None]
     centred = (units[:, :, None] * units[:, None] - np.eye(6) / 6).reshape(-1, 36)
     moment = np.linalg.norm(centred, 2) ** 2 * 5 / 6
-    assert 1e-9 < coordinates.fourth_moment() / moment - 1 < 1e-6
+    error = coordinates.fourth_moment() - moment
+    assert 1 < error / ((MARGIN + rounding(20)) * (centred**2).sum() * 5 / 6) < 1.001
 
     level = np.median(squares)
     kept = KeptSquares(coordinates, curvatures=1 - level / np.maximum(squares, level))
@@ -168,11 +171,15 @@ def test_the_intercepts_move_with_the_shift_on_a_sphere():
     assert bound.totals[6] == pytest.approx((12**0.5 + 3) ** 2)
 
 
-def test_huge_parabolas_pay_for_their_rounding():
+def test_parabolas_pay_for_their_rounding(monkeypatch):
     relaxation = relaxation_of(0)
     sphere = RowSphere(RowBounds(relaxation, kept_of(relaxation, 0), 1), Shell(1, 1))
-    bound = sphere.bound(np.arange(ROWS), np.zeros(ROWS), np.full(ROWS, 1e20), 1)
-    assert bound.quadratic.constant > 1e-14 * bound.quadratic.matrix.max()
+    monkeypatch.setattr("zamrobust.bounds.check.kernel.rounding.EPSILON", 1e-7)
+    bound = sphere.bound(np.arange(ROWS), np.zeros(ROWS), np.full(ROWS, 3.0), 1)
+    size = np.abs(relaxation.influence) + 2 * np.abs(relaxation.plus) * sphere.reach
+    size += 4 * sphere.reach**2
+    error = bound.quadratic.constant + relaxation.total
+    assert error == pytest.approx(rounding(ROWS + 1) * size.sum())
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,11 @@ def test_slices_sag_little_between_positions_and_start_below_the_ceiling(seed):
     curvature, slope = (left + right) / 2 - middle, (right - left) / 2
     assert middle - slope**2 / curvature / 4 == pytest.approx(spare(whole, deleted), abs=1e-7)
     assert 1 - 1e-7 < curvature.max() < 1 - 1e-10
-    assert 1e-10 < slices.ceiling(2) - (whole.total - deleted @ whole.influence).max() < 1e-7
+    whole = replace(whole, costs=np.linspace(-1, 2, ROWS))
+    error = Slices(whole, np.ones(whole.geometry.span.shape[1])).ceiling(2)
+    error -= (whole.total - deleted @ whole.influence).max()
+    size = whole.plus @ whole.plus + np.abs(whole.costs).sum()
+    assert error == pytest.approx(2 * whole.geometry.rounding * size, rel=1e-3)
     assert middle.max() < slices.ceiling(2)
     assert spare(Slice(slices, 0, 0.2).relaxation(), deleted) == pytest.approx(middle - 0.2)
     with pytest.raises(UnprovableError):
@@ -142,7 +146,9 @@ def test_slices_sag_little_between_positions_and_start_below_the_ceiling(seed):
         ({-1: 9, 0: 1.0, 2: 9}, False),
         ({-2: 9, 0: 1.0, 1: 9}, False),
         ({-1: 9, 0: np.nan, 2: 9}, False),
-        ({1: 9, 2: 9}, False),
+        ({-1: 9, 0: 2.2, 3: 9}, False),
+        ({0.5: 9, 2: 9}, False),
+        ({-0.5: 9, 0: 9, 0.5: 0.3}, False),
         ({-2: 9, -1: 9}, False),
         ({-0.5: 0.3, 0.5: 9}, False),
         ({-0.5: 9, 0.5: 0.3}, False),

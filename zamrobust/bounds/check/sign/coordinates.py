@@ -74,7 +74,7 @@ class Coordinates:
 
 
 class KeptSquares:
-    """Bounds on what the kept rows retain of Σ s², from the eigenvalue bound at some `multipliers`.
+    """The eigenvalue lemma: what the kept rows retain of Σ s², at some `multipliers`.
 
     With `curvatures`, the crowding lemma bounds all but that share of each deleted row's s².
     """

@@ -57,8 +57,8 @@ class Layers:
 
     def __init__(self, graph: Graph, above: Floats, below: Floats, most: int) -> None:
         self._gap, weights = graph.gap, graph.root_weights**2 * graph.main
-        self.volume, self.weight = 2 * weights.sum(), best_totals(weights, most)  # vol and W
-        self.flow = best_totals(np.maximum(above, below) * graph.root_weights, most)  # P
+        self.volume, self.weight = 2 * weights.sum(), best_totals(weights, most)  # V and w̄
+        self.flow = best_totals(np.maximum(above, below) * graph.root_weights, most)  # Φ
         self.imbalance = np.zeros(most + 1)  # D²
         volumes, squares = [], []
         for side in graph.sides:
@@ -69,7 +69,7 @@ class Layers:
             ]
             self.imbalance += table_totals(tables, most)
             volumes.append(side.sums(weights))
-            squares.append(np.maximum(side.sums(above**2), side.sums(below**2)))  # φ
+            squares.append(np.maximum(side.sums(above**2), side.sums(below**2)))  # Ω
         volume, square = np.concatenate(volumes), np.concatenate(squares)
         vertices = np.flatnonzero(volume > 0)
         together = Partition(len(vertices), np.zeros_like(vertices))

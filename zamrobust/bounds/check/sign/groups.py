@@ -102,7 +102,7 @@ class GroupBounds:
 
 
 class GroupSphere:
-    """The sphere lemma for groups, at a `multiplier` λ, with a ν for each group and a `frame` L."""
+    """The sphere lemma for groups, at a `multiplier` λ, with `lifts` α and a `frame` L."""
 
     def __init__(
         self, bounds: GroupBounds, shell: Shell, multiplier: float, lifts: Floats, frame: Floats

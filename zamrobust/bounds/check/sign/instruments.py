@@ -51,7 +51,7 @@ class InstrumentLemma:
         columns, sizes = weighted_columns(claim)
         outcome, slope = np.sign(slope) * columns[:, -1], abs(slope)
         fitted, fitted_size = columns[:, :-2] @ first_stage, sizes[:-2] @ np.abs(first_stage)  # x̂
-        unfitted, unfitted_size = columns[:, -2] - fitted, sizes[-2] + fitted_size  # v
+        unfitted, unfitted_size = columns[:, -2] - fitted, sizes[-2] + fitted_size  # x̃
         narrow, wide = model.controls(absorb), model.controls_with(model.instruments, absorb)
 
         pair = np.column_stack([fitted, outcome + slope * unfitted])
@@ -66,7 +66,7 @@ class InstrumentLemma:
         self._rounding = own.rounding
 
     def split(self, reserve: float) -> Conjunction:
-        """The two claims that set aside μ = `reserve` for what the instruments can explain."""
+        """The two claims that set aside μ₀ = `reserve` for what the instruments can explain."""
         main = PartialCovariance(*self._main, reserve=reserve / float(self._main[1].prod()))
         explained = Explained(
             *self._explained,

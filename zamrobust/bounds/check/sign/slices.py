@@ -34,7 +34,7 @@ class Slices:
         require(direction.shape == geometry.span.shape[1:] and np.linalg.norm(direction) > 0)
         require(np.isfinite(direction).all())
         turn = np.linalg.qr(direction[:, None], mode="complete")[0]
-        self.column = geometry.span.turned(turn[:, :1]).basis[:, 0]  # q
+        self.column = geometry.span.turned(turn[:, :1]).basis[:, 0]  # q̂
         span, slopes = geometry.span.turned(turn[:, 1:]), geometry.slopes @ turn[:, 1:]
         self.rest = replace(geometry, span=span, slopes=slopes, refines=None)
 

@@ -53,7 +53,7 @@ class GroupTuner:
             self._work.spend(group_round_cost(len(sphere.active), width))
             rising, lifted = sphere.vectors * (sphere.values > 0)[:, None], lifts[sphere.active] > 0
             chances = (rising[:, 0] ** 2).sum(axis=1)
-            # The best ν makes |δ| average 1 in the cases where the group is deleted.
+            # The best lift makes |δ| average 1 in the cases where the group is deleted.
             lengths = chances - (rising * (sphere.constraint @ rising)).sum(axis=(1, 2))
             ratios = np.clip((chances + _NO_CHANCE) / (lengths + _NO_CHANCE), 0.5, 2)
             depths[sphere.active] *= np.where(lifted | (ratios < 1), ratios, 1) ** 0.3

@@ -31,7 +31,7 @@ class Tuning:
     count: int
     multiplier: float = 0.0
     depths: Floats | None = None
-    """For whole groups, these set each one's ν."""
+    """For whole groups, these set each one's lift."""
 
 
 class Tuner(Protocol):
