@@ -1,5 +1,7 @@
 """The piece, ray and sphere lemmas for whole groups, against every union of groups."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from support.sign_lemmas import (
@@ -121,7 +123,9 @@ def test_a_sphere_bound_has_every_term_of_the_lemma(lift):
 
 
 def test_lifts_and_frames_pay_for_their_rounding(monkeypatch):
-    (bounds, _), shell, frame = bounds_of(2), Shell(2, 2), np.diag([0.1, 3])
+    relaxation, shell, frame = relaxation_of(1, GROUPS), Shell(2, 2), np.diag([0.1, 3])
+    relaxation = replace(relaxation, costs=relaxation.costs + 0.1)
+    bounds = GroupBounds(GroupForms(relaxation, COUNT), np.eye(1), RANKS)
     sphere = GroupSphere(bounds, shell, 0.02, np.full(10, -0.3), frame)
     offsets, moved = bounds.gains(shell)
     assert offsets[sphere.active].min() < 0

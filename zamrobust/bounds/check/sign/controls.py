@@ -13,8 +13,8 @@ from zamrobust.bounds.check.sign.cells import Cells
 from zamrobust.bounds.check.sign.dummies import dummies_and_sparse
 from zamrobust.bounds.check.sign.span import Column, Span, Within
 from zamrobust.bounds.rounding import collinear_by_row
-from zamrobust.models.algebra.qr import column_norms, merge_triangles, row_squares, triangle
-from zamrobust.models.groups.grouping import is_constant_within
+from zamrobust.models.grouping import is_constant_within
+from zamrobust.models.qr import column_norms, row_squares, triangle
 
 # Singular values of the unit-norm columns. Below the first, a direction may be collinear.
 # Between the two, neither its presence nor its position is known well enough for a proof.
@@ -93,7 +93,7 @@ class Controls:
         scale = within.norms + np.concatenate([self._subtracted, subtracted])
         require(np.isfinite(scale).all() and within.vanishing[scale < SHORTEST].all())
         scale[scale == 0] = 1
-        factor = merge_triangles([triangle(within[rows]) for rows in row_blocks(within)])
+        factor = triangle(within)
 
         scaled = factor[:, :width] / scale[:width]
         left, singular, right = np.linalg.svd(scaled, full_matrices=len(scaled) < width)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from zamrobust.arrays import Bools, Floats, Ints, row_blocks
+from zamrobust.arrays import Bools, Floats, Ints, row_slices
 from zamrobust.bounds.check.kernel.eigenvalues import largest_eigenvalue
 from zamrobust.bounds.check.kernel.knapsack import best_totals
 from zamrobust.bounds.check.kernel.proved import require
@@ -74,7 +74,7 @@ class RowSphere:
         width, excesses = len(coordinates.gram), self.highest.copy()
         constant = -shell.discount * bounds.relaxation.total
         quadratic = Quadratic(-(shell.radius**2) * coordinates.gram, np.zeros(width), constant)
-        for block in row_blocks(np.broadcast_to(0.0, (len(rows), width))):
+        for block in row_slices(len(rows), width):
             at = rows[block]
             gain, reach = Parabola(*(part[at] for part in self.gain)), self.reach[at]
             parabolas, excesses[at] = majorise(gain, slopes[block], curvatures[block], reach)

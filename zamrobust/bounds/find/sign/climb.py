@@ -101,7 +101,9 @@ class Climb:
             sweep = self._sweep(choice)
             if sweep and 2 * sweep.most >= self.guess:
                 self._compete(choice, sweep, precision)
-                if not thorough and best.count >= _OUTRUN * choice.guess:
+                if best.count + 1 == self._most:  # One more unit may make the bound exact.
+                    self._run(sweep, 0)
+                elif not thorough and best.count >= _OUTRUN * choice.guess:
                     self._run(sweep, _CLOSE)
                 capped = _NEAR_CAP * sweep.most <= best.count < _NEAR_CAP**2 * self._most
                 if not (thorough or capped or 2 * best.count < self.guess):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from zamrobust.arrays import Bools, Floats, Ints, largest
+from zamrobust.arrays import Bools, Floats, Ints, largest, row_slices
 from zamrobust.bounds.budget import Work
 from zamrobust.bounds.check.sign.coordinates import KeptSquares
 from zamrobust.bounds.check.sign.covariance import Relaxation
@@ -15,7 +15,7 @@ from zamrobust.bounds.find.worst_shifts import Shapes, fit_parabolas, next_multi
 _MULTIPLIER_TRIES = 5
 # The operations of a typical round, and the least share of one that a round is charged.
 _TYPICAL_FLOPS, _LEAST_CHARGE = 1e7, 0.4
-_BLOCK = 4096  # rows whose parabolas are fitted at once
+_FIT_ARRAYS = 8  # about so many are in use at a time while parabolas are fitted
 _TABLED = 4  # cells that get a table, for each deletion
 
 
@@ -81,7 +81,7 @@ class RowTuner:
             multiplier = next_multiplier(tried, count)
         rows = np.flatnonzero(worth > tuning.multiplier)
         if len(rows) > len(inside):
-            blocks = np.array_split(rows, 1 + len(rows) // _BLOCK)
+            blocks = (rows[block] for block in row_slices(len(rows), _FIT_ARRAYS + len(self.gram)))
             fitted = [fit(at, *tuning.shifts.moments(self._rows[at])) for at in blocks]
             shapes = Shapes(*map(np.concatenate, zip(*fitted, strict=True)))
         # Longer tables would cost more, and the parabolas suit no count far past their own.

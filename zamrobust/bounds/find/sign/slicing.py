@@ -59,10 +59,14 @@ def sliced_proof(
                 if last.run(0, most) >= most:
                     sweeps.append(last)
                     break
+            # Only the weakest slice counts, so for now none need pass an earlier one.
+            enough = min([most, *(sweep.count for sweep in sweeps)])
             sweeps.append(start(side * position, sag))
-            if sweeps[-1].run(_ROUGH, known + 1, enough=most) <= known * (1 - _ROUGH):
+            count = sweeps[-1].run(_ROUGH, known + 1, enough)
+            if count <= known * (1 - _ROUGH):
                 return None
-            most = min(most, int((sweeps[-1].count + 1) * (1 + _ROUGH)))
+            if count < enough:
+                most = min(most, int((count + 1) * (1 + _ROUGH)))
         else:
             return None
     while True:
