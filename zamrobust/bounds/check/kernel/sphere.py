@@ -14,7 +14,7 @@ from zamrobust.bounds.check.kernel.rounding import rounding
 from zamrobust.models.algebra.qr import weighted_gram
 
 # Enough to find the multiplier to a few digits, and the bound to twice as many.
-_TRIAL_MULTIPLIERS = 200
+_TRIAL_STEPS = np.linspace(0, 1, 200)
 
 
 def peak(curvature: Floats, slope: Floats, reach: Floats) -> Floats:
@@ -106,7 +106,7 @@ def excess_multiplier(gaps: Floats, linear: Floats, softness: float) -> float:
     With more `softness`, δ is random, with covariance softness·(ξI − M)⁻¹.
     """
     highest = np.linalg.norm(linear) + len(linear) * softness
-    trials = np.geomspace(highest, softness / 2, _TRIAL_MULTIPLIERS)
+    trials = highest * (softness / 2 / highest) ** _TRIAL_STEPS
     inverses = 1 / (trials[:, None] + gaps)
     squares = inverses**2 @ linear**2 + softness * inverses.sum(axis=1)
     return float(np.exp(np.interp(0, np.log(squares), np.log(trials))))

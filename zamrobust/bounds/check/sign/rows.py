@@ -36,10 +36,9 @@ class RowBounds:
         require(geometry.units.groups is None and geometry.has_basis_of(coordinates.geometry))
         self.relaxation, self.kept = relaxation, kept
         self.intercepts = Intercepts(geometry.cells, plus, most, tabled)
-        self.lengths = np.sqrt(coordinates.squares)
         unmoved = np.zeros(geometry.cells.count)
         falls = self.intercepts.totals(relaxation.influence, unmoved, most, joint=joint)
-        gradient = best_totals(np.abs(plus) * self.lengths, most)
+        gradient = best_totals(np.abs(plus) * np.sqrt(coordinates.squares), most)
         if spectral and len(coordinates.gram):
             widest = largest_eigenvalue(weighted_gram(coordinates.rows, plus**2))  # Λ
             widest *= 1 + geometry.rounding
@@ -59,7 +58,7 @@ class RowSphere:
             shell.discount * relaxation.influence, -2 * relaxation.plus, bounds.kept.curvatures
         )
         """What deleting each row adds to J, apart from the intercepts and the crowding term."""
-        self.reach = shell.radius * bounds.lengths
+        self.reach = shell.radius * np.sqrt(bounds.kept.coordinates.squares)
         self.shifts = shell.radius * np.sqrt(bounds.kept.coordinates.cell_squares)
         # No curvature is negative, so each gain is highest at an end of its range.
         self.highest = self.gain.constant + self.reach * (

@@ -31,6 +31,8 @@ _NEAR_CAP = 0.88
 _MANY_CONTROLS = 8
 # A sphere bound reaches only a quarter past the count that it was fitted to.
 _OUTRUN = 1.24
+# A sweep within this part of a unit of its cap is finished, since that may make the bound exact.
+_ALMOST = 0.25
 
 
 def natural_balance(covariance: PartialCovariance, geometry: Geometry, most: int) -> float:
@@ -101,7 +103,7 @@ class Climb:
             sweep = self._sweep(choice)
             if sweep and 2 * sweep.most >= self.guess:
                 self._compete(choice, sweep, precision)
-                if best.count + 1 == self._most:  # One more unit may make the bound exact.
+                if sweep.cleared > self._most - _ALMOST:
                     self._run(sweep, 0)
                 elif not thorough and best.count >= _OUTRUN * choice.guess:
                     self._run(sweep, _CLOSE)

@@ -16,6 +16,8 @@ from zamrobust.bounds.find.sign.workspace import Workspace
 _TRIES, _CERTIFIED_TRIES = 2, 6
 # The least and the most of the covariance that is worth setting aside.
 _SHARES = (0.01, 0.8)
+# Shares within this ratio of each other give about the same counts.
+_NARROW = 1.1
 # An instrument with less of its length left by the controls has no part in the first stage.
 _SPANNED = 1e-9
 
@@ -73,8 +75,8 @@ def prove_overidentified(
         if first.proved and second.proved:
             best.keep(split.check([first.proved, second.proved]))
         close = abs(first.count - second.count) <= (0.02 if budget.certify else 0.2) * first.count
-        if close or best.count >= most:
-            break
         low, high = (share, high) if second.count < first.count else (low, share)
+        if close or best.count >= most or high < _NARROW * low:
+            break
         share *= (first.count + 0.5) / (second.count + 0.5)
         share = share if low < share < high else np.sqrt(low * high)
