@@ -13,8 +13,8 @@ from zamrobust.bounds.check.sign.cells import Cells
 from zamrobust.bounds.check.sign.dummies import dummies_and_sparse
 from zamrobust.bounds.check.sign.span import Column, Span, Within
 from zamrobust.bounds.rounding import collinear_by_row
-from zamrobust.models.grouping import is_constant_within
-from zamrobust.models.qr import column_norms, row_squares, triangle
+from zamrobust.models.algebra.qr import column_norms, row_squares, triangle
+from zamrobust.models.groups.grouping import is_constant_within
 
 # Singular values of the unit-norm columns. Below the first, a direction may be collinear.
 # Between the two, neither its presence nor its position is known well enough for a proof.
