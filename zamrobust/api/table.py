@@ -1,8 +1,9 @@
 """Several audits, shown as one table."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from zamrobust.api.audits import Audit, subject_of
 from zamrobust.api.common import CommonSet
@@ -11,6 +12,7 @@ from zamrobust.api.output_formats import Exportable
 from zamrobust.errors import InputError
 from zamrobust.report.audit_tables import table_of_many
 from zamrobust.report.markup.plain_table import Table
+from zamrobust.report.omissions import Omissions
 from zamrobust.report.table_cells import Choice
 from zamrobust.sample import suggestion
 
@@ -19,9 +21,29 @@ if TYPE_CHECKING:
 
 
 class AuditTable(Exportable, Mapping[str, Audit]):
-    """Several audits, by label. Make one from any mapping of labels to audits."""
+    """Several audits, by label. Make one from any mapping of labels to audits.
 
-    def __init__(self, audits: Mapping[str, Audit]) -> None:
+    Args:
+        audits: The audits, by label.
+        skipped: For each fit that could not be audited, its label and the reason.
+        left_out: Counts of fits that are not listed, by a phrase that follows "3 fits", such as
+            `"with no matching parameter"`.
+        notes: Sentences for every report of the table, such as how its parameters were chosen.
+    """
+
+    def __init__(
+        self,
+        audits: Mapping[str, Audit],
+        *,
+        skipped: Mapping[str, str] | None = None,
+        left_out: Mapping[str, int] | None = None,
+        notes: Sequence[str] = (),
+    ) -> None:
+        self.skipped = {label: str(reason) for label, reason in (skipped or {}).items()}
+        """The reason for each fit that could not be audited, by label."""
+        counts = {which: count for which, count in (left_out or {}).items() if count}
+        sentences = [notes] if isinstance(notes, str) else list(notes)
+        self._omissions = Omissions(self.skipped, counts, sentences)
         self._audits = dict(audits)
         for label, audit in self._audits.items():
             if not isinstance(audit, Audit):
@@ -43,7 +65,11 @@ class AuditTable(Exportable, Mapping[str, Audit]):
         return len(self._audits)
 
     def _table(self, columns: Choice, *, paper: bool) -> Table:
-        return table_of_many(self._subjects, columns, paper=paper)
+        table = table_of_many(self._subjects, columns, paper=paper)
+        return replace(table, notes=[*table.notes, *self._omissions.lines()])
+
+    def _json_fields(self) -> dict[str, Any]:
+        return self._omissions.json_fields()
 
     def common_set(self, target: str = "significance") -> CommonSet:
         """Find few rows, or groups, that meet this target in every audit at once.
