@@ -18,7 +18,7 @@ class Memory(Generic[T]):
     """The results that were used last, for as long as their arrays have `room` entries in all."""
 
     def __init__(self, estimand: Estimand, room: float, size_of: Callable[[T], float]) -> None:
-        # A limited budget keeps the function's answers itself, and its ranking changes as it learns.
+        # A limited budget remembers refits itself, and its ranking changes as it learns.
         self._room, self._size_of = 0 if estimand.budget.limited else room, size_of
         self._known: dict[Hashable, T] = {}
 
