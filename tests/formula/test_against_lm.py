@@ -188,3 +188,17 @@ def test_equal_or_refused(seed, tmp_path):
     print(f"{equal} equal, {len(refused)} refused", *refused, sep="\n")
     assert not different, "\n".join(map(str, different))
     assert equal > 0.75 * CASES and len(refused) < 0.1 * (equal + len(refused))
+
+
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="Rscript is not installed")
+def test_spellings_outside_the_grammar(tmp_path):
+    terms = [
+        *("round(age / 20, 1)", "round(-age / 200, digits = 2)", "round(age, -1)"),
+        *("factor(0.1 * a + 0.1 * b + 0.1 * an)", "I(z * (small > sum(a, b) / 9))"),
+        *("I(z > var(z))", "I(round(z) %in% -1:0)", "I(age %in% (20:40))", "cut(z, -2:2)"),
+        *("I(a == (1 | 2))", "I(as.Date(age, origin = '1960-01-01') > '1960-02-01')"),
+    ]
+    data = columns_of_every_type(0)
+    cases = pd.DataFrame({"formula": f"y ~ x + {it}", "subset": None, "weights": 0} for it in terms)
+    for case, expected in zip(cases.to_numpy(), from_r(data, cases, tmp_path), strict=True):
+        assert from_us(data, *case) == pytest.approx(expected, rel=1e-9), case

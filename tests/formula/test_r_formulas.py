@@ -106,16 +106,17 @@ def test_a_users_own_offset_is_an_ordinary_term():
 @pytest.mark.parametrize(
     ("written", "python"),
     [
-        ("I((unemp > 6) ^ (year > 1975))", "I((unemp > 6) != (year > 1975))"),
-        ("I(high ^ late)", "I(1 * (high != late))"),
+        ("xor(unemp > 6, year > 1975)", "I((unemp > 6) != (year > 1975))"),
+        ("I(1 * xor(high, late))", "I(1 * (high != late))"),
         ("I(-2^high^2 + unemp^-late)", "I(-(2.0**high) + unemp ** -late)"),
         ("I(year^as.numeric(6) / 1e19)", "I((year / 1.0) ** 6 / 1e19)"),
     ],
 )
-def test_a_caret_is_a_power_except_between_dummies(written, python):
+def test_a_caret_is_a_power_unless_it_could_be_an_exclusive_or(written, python):
     data = dataset("Produc").eval("high = (unemp > 6) * 1").eval("late = (year > 1975) * 1")
     expected = list(sm.OLS.from_formula(f"gsp ~ {python}", data).fit().params)
     for frame in (data, pytest.importorskip("dask.dataframe").from_pandas(data, npartitions=2)):
         assert list(zr.ols(f"gsp ~ {written}", frame).params) == pytest.approx(expected)
-    with pytest.raises(zr.InputError, match="exclusive or"):
-        zr.ols("gsp ~ I(year ^ high)", data)
+    for term in ("I(year ^ high)", "I(high ^ late)", "I((unemp > 6) ^ (year > 1975))"):
+        with pytest.raises(zr.InputError, match="power in R and an exclusive or"):
+            zr.ols(f"gsp ~ {term}", data)

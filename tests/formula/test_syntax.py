@@ -60,7 +60,7 @@ def test_the_users_functions_and_objects_win():
 
 
 @pytest.mark.parametrize(
-    "term", ["I(g & 4 > 0)", "I((g & 4) > 0)", "I((x > 0) & ~on)", "I(x if 1 and 2 else c)"]
+    "term", ["I(np.bitwise_and(g, 4) > 0)", "I((x > 0) & ~on)", "I(x if 1 and 2 else c)"]
 )
 def test_python_keeps_its_meaning(term):
     data, formula = panel(), f"y ~ {term}"
@@ -307,3 +307,15 @@ def test_what_a_bar_means():
 def test_errors_name_the_cause(formula, subset, message):
     with pytest.raises(zr.InputError, match=message):
         zr.ols(formula, panel(), subset=subset)
+
+
+@pytest.mark.parametrize("term", ["I(g & 4 > 0)", "I((g & 4) > 0)", "I(4 & g)", "I(g | 1)"])
+def test_bits_or_logic_must_be_spelt_out(term):
+    with pytest.raises(zr.InputError, match=r"logical in R.*np\.bitwise_and"):
+        zr.ols(f"y ~ {term}", panel())
+
+
+@pytest.mark.parametrize("kind", [object, "date32[pyarrow]", "timestamp[s][pyarrow]"])
+def test_parts_of_dates_of_any_type(kind):
+    data = panel().assign(day=lambda d: pd.to_datetime(d.year.astype(str)).dt.date.astype(kind))
+    assert_same_numbers(zr.ols("y ~ x + day.dt.year", data), smf.ols("y ~ x + year", data).fit())

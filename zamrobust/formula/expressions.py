@@ -89,6 +89,8 @@ class Member:
             # pandas refuses text methods unless it sees some text.
             text = pd.Series(["", *owner], dtype=object)
             return self(text, *args, **kwargs).iloc[1:].set_axis(owner.index)
+        if self.path.startswith("dt."):
+            owner = operators.as_timestamps(owner)
         member = operator.attrgetter(self.path)(owner)
         return member(*args, **kwargs) if self.is_method else member
 

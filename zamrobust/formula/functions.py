@@ -26,7 +26,7 @@ COMPARISONS = {
     name: partial(operators.compare, getattr(operator, name))
     for name in ("eq", "ne", "lt", "le", "gt", "ge")
 }
-AMPERSAND, BAR = (partial(operators.bits_or_logic, op) for op in (operator.and_, operator.or_))
+AMPERSAND, BAR = (partial(operators.logic_not_bits, op) for op in (operators.and_, operators.or_))
 
 
 def elementwise(ufunc: np.ufunc, *args: Any, **kwargs: Any) -> Any:
@@ -45,7 +45,16 @@ def log(values: Any, base: Any = None) -> Any:
 
 
 def round_(values: Any, digits: int = 0) -> Any:
-    return like(np.round(numbers(values), digits), values)
+    """As in R, the nearer neighbour, or else the even one. NumPy takes 0.15 to 0.2, R to 0.1."""
+    exact, unit = numbers(values), 10.0**digits
+    if digits <= 0 or exact.dtype.kind == "i":
+        return like(np.round(exact, digits), values)
+    steps = np.floor(exact * unit)
+    down, up = steps / unit, np.ceil(exact * unit) / unit
+    with np.errstate(invalid="ignore"):
+        below, above = exact - down, up - exact
+        goes_down = (below < above) | ((below == above) & (steps % 2 == 0))
+    return like(np.where(goes_down, down, up), values)
 
 
 def square(values: Any) -> Any:
@@ -95,10 +104,15 @@ def as_logical(values: Any) -> Any:
     return operators.not_(operators.not_(values))
 
 
-def as_date(values: Any) -> Any:
-    if kind_of(values) == "numbers":
-        return pd.to_datetime(values, unit="D")
-    return pd.to_datetime(operators.labels(values), format="ISO8601")
+def as_date(values: Any, *, origin: str | None = None) -> Any:
+    if kind_of(values) != "numbers":
+        return pd.to_datetime(operators.labels(values), format="ISO8601")
+    if origin is None:
+        raise TypeError(
+            "it takes numbers for dates, but R counts days from 1970 and Stata from 1960. Say "
+            "which, as in as.Date(day, origin = '1960-01-01')"
+        )
+    return pd.to_datetime(values, unit="D", origin=origin)
 
 
 def ifelse(test: Any, yes: Any, no: Any) -> Any:
@@ -113,6 +127,11 @@ def ifelse(test: Any, yes: Any, no: Any) -> Any:
 def _statistic(name: str, values: Any, *, na_rm: bool = True) -> float:
     """Missing values are always skipped, since they would leave no row to fit."""
     return float(pd.Series(numbers(values)).agg(name))
+
+
+def _sum_of_both(first: Any, second: Any) -> float:
+    """R's `sum(a, b)`. Python's would add the total of `a` to each row of `b`."""
+    return _statistic("sum", first) + _statistic("sum", second)
 
 
 def _extreme(name: str, *values: Any, na_rm: bool = True) -> Any:
@@ -186,6 +205,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "mean": partial(_statistic, "mean"),
     "median": partial(_statistic, "median"),
     "sd": partial(_statistic, "std"),
+    "var": partial(_statistic, "var"),
     "min": partial(_extreme, "min"),
     "max": partial(_extreme, "max"),
 }
@@ -201,6 +221,7 @@ _OPERATORS = ARITHMETIC | COMPARISONS
 EQUIVALENTS: dict[tuple[Any, int], Callable[..., Any]] = {
     **{(getattr(np, theirs), 2): _OPERATORS[ours] for ours, theirs in _NUMPY_NAMES.items()},
     (pow, 2): ARITHMETIC["pow"],
+    (sum, 2): _sum_of_both,
     (np.square, 1): square,
     (np.logical_and, 2): operators.and_,
     (np.logical_or, 2): operators.or_,

@@ -46,7 +46,8 @@ def logical(holds: Any, missing: Any, *operands: Any) -> Any:
     return like(pd.arrays.BooleanArray(holds.astype(bool), missing.copy()), *operands)
 
 
-def _as_dates(value: Any) -> Any:
+def as_timestamps(value: Any) -> Any:
+    """Dates that are held as Python objects, in pandas' own type. Other values stay."""
     is_held_as_objects = getattr(value, "dtype", object) == np.dtype(object)
     if kind_of(value) == "dates" and is_held_as_objects and not isinstance(value, pd.Period):
         return pd.to_datetime(value)
@@ -69,7 +70,7 @@ def arithmetic(op: Operator, left: Any, right: Any) -> Any:
     if "categories" in kinds or ("text" in kinds and op is not operator.add):
         raise TypeError(f"it does arithmetic on {kinds[0]} and {kinds[1]}. Use as.numeric()")
     if not all(kind in NUMERIC for kind in kinds):
-        return op(_as_dates(left), _as_dates(right))
+        return op(as_timestamps(left), as_timestamps(right))
     a, b = _exact(left), _exact(right)
     with np.errstate(all="ignore"):
         result = op(a.astype(float, copy=False), b.astype(float, copy=False))
@@ -92,16 +93,13 @@ def positive(value: Any) -> Any:
 
 
 def caret(left: Any, right: Any) -> Any:
-    """R's power, or Python's exclusive or between two dummies, whose power nobody means."""
-    if not all(np.ndim(it) == 1 and it.dtype.kind in "biu" for it in (left, right)):
-        return arithmetic(operator.pow, left, right)
-    if any(((side != 0) & (np.abs(side - 1) > 0)).any() for side in map(numbers, (left, right))):
+    """R's power. It is refused where Python could read the same text as an exclusive or."""
+    if all(np.ndim(it) == 1 and it.dtype.kind in "biu" for it in (left, right)):
         raise TypeError(
-            "between two columns of whole numbers, ^ is a power in R and an exclusive or in "
-            "Python. Write a ** b, or np.bitwise_xor(a, b)"
+            "between two columns of whole numbers or logicals, ^ is a power in R and an exclusive "
+            "or in Python. Write a ** b for the power, or xor(a, b)"
         )
-    differs = xor(left, right)
-    return differs if kind_of(left) == kind_of(right) == "logicals" else positive(differs)
+    return arithmetic(operator.pow, left, right)
 
 
 def _mismatch(left: Kind, right: Kind) -> TypeError:
@@ -173,12 +171,12 @@ def _holds(op: Operator, left: Any, right: Any) -> Any:
         return op(_exact(left), _exact(right))
     if kinds[0] != kinds[1] and (op in (operator.eq, operator.ne) or "dates" in kinds):
         if not np.ndim(right):
-            return op(_as_dates(left), _as_dates(_converted(right, kinds[0])))
+            return op(as_timestamps(left), as_timestamps(_converted(right, kinds[0])))
         if not np.ndim(left):
-            return op(_as_dates(_converted(left, kinds[1])), _as_dates(right))
+            return op(as_timestamps(_converted(left, kinds[1])), as_timestamps(right))
     if kinds[0] != kinds[1] or "objects" in kinds:
         raise _mismatch(*kinds)
-    return op(_as_dates(left), _as_dates(right))
+    return op(as_timestamps(left), as_timestamps(right))
 
 
 def compare(op: Operator, left: Any, right: Any) -> Any:
@@ -202,7 +200,7 @@ def among(values: Any, table: Any) -> Any:
         found = column.cat.codes.isin(codes)
     else:
         constants = [_converted(it, kind) for it in constants]
-        column = _as_dates(column)
+        column = as_timestamps(column)
         if kind == "dates":
             constants = pd.Series(constants, dtype=column.dtype).tolist()
         found = (positive(column) if kind == "logicals" else column).isin(constants)
@@ -243,16 +241,15 @@ def xor(left: Any, right: Any) -> Any:
     return compare(operator.ne, not_(left), not_(right))
 
 
-def bits_or_logic(op: Operator, left: Any, right: Any) -> Any:
-    """`&` and `|` are R's, except between numbers and one whole number, as in `flags & 4`."""
-    if type(right) is not int or kind_of(left) != "numbers":
-        return (and_ if op is operator.and_ else or_)(left, right)
-    values, missing = _exact(left), _missing(left)
-    whole = np.where(missing, 0, values).astype(np.int64)
-    if np.any((whole != values) & ~missing):
-        raise TypeError("it tests the bits of numbers that are not whole")
-    bits = op(whole, right)
-    return like(np.where(missing, np.nan, bits) if missing.any() else bits, left)
+def logic_not_bits(op: Operator, left: Any, right: Any) -> Any:
+    """R's `&` or `|`. It is refused where Python would test bits, as in `flags & 4`."""
+    column, constant = (left, right) if np.ndim(left) else (right, left)
+    if np.ndim(column) and kind_of(column) == "numbers" and not np.ndim(constant):
+        raise TypeError(
+            "between numbers and a single value, & and | are logical in R and work on bits in "
+            "Python. Write a comparison such as x != 0, or np.bitwise_and(x, 4) for bits"
+        )
+    return op(left, right)
 
 
 def subscript(values: Any, index: Any) -> Any:

@@ -59,9 +59,19 @@ def memorized(function: Any, /, *args: Any, **kwargs: Any) -> Callable[..., Any]
     return partial(_transformed, portable(transform))
 
 
+def _without_rounding_error(values: Any) -> pd.Series:
+    """R's levels have 15 digits, so that 0.1 + 0.2 and 0.3 are one. Long codes stay apart."""
+    column = plain(pd.Series(values))
+    if column.dtype.kind != "f":
+        return column
+    codes, found = pd.factorize(column)
+    printed = [it if it.is_integer() else float(f"{it:.15g}") for it in found]
+    return pd.Series(np.array([*printed, np.nan])[codes], column.index, name=column.name)
+
+
 def _distinct(values: Any) -> tuple[pd.Index, pd.Index, Any]:
     """The levels, those of them that some row has, and the column's name."""
-    column = plain(pd.Series(values))
+    column = _without_rounding_error(values)
     found = categories_in(column)
     require_few_levels(column.name, len(found.categories))
     return found.categories, found.categories[level_sizes(found) > 0], column.name
@@ -76,7 +86,7 @@ def _levels(scan: Scan, keeps_unused: bool) -> list[Any]:
 
 
 def _coded(levels: Sequence[Any], labels: Sequence[Any], strict: bool, values: Any) -> pd.Series:
-    column = pd.Series(values)
+    column = _without_rounding_error(values)
     found = categories_in(column)
     codes = codes_among(levels, found)
     if strict and (new := (codes < 0) & (found.codes >= 0)).any():
@@ -86,7 +96,7 @@ def _coded(levels: Sequence[Any], labels: Sequence[Any], strict: bool, values: A
 
 def factor(scan: Scan, levels: Any = None, labels: Any = None) -> RowWise:
     """Categories. Values that are not among given `levels` are missing."""
-    known = _levels(scan, False) if levels is None else pd.Index(levels).tolist()
+    known = _levels(scan, False) if levels is None else _without_rounding_error(levels).tolist()
     labels = known if labels is None else pd.Index(labels).tolist()
     if len(set(labels)) != len(known):
         raise InputError(f"factor() needs {len(known)} different labels, one for each level.")

@@ -22,8 +22,10 @@ _OPEN_CARET = "** +"
 """A caret that no number follows, which may be Python's exclusive or."""
 GRAMMAR = ("and", "or", "not", "in", "is", "if", "else", "for", "True", "False", "None")
 _ENDS_NEGATION = {"&", "&&", "|", "||", "and", "or", "if", "else", "for", ",", ")", "]", "}"}
-# Whole numbers as in `year %in% 2001:2005` or `levels = 1:3`, where no slice can stand.
-_RANGE = re.compile(rf"(%in%|=|\bc\()\s*(\d+)\s*:\s*(\d+)|{TOKEN.pattern}", re.VERBOSE)
+# Whole numbers as in `lag %in% -3:3`, `levels = 1:3` or `cut(x, 0:5)`, where no slice can stand.
+_RANGE = re.compile(
+    rf"(%in%\s*\(?|=|\bc\(|\bcut\([\w.]+,)\s*(-?\d+)\s*:\s*(-?\d+)|{TOKEN.pattern}", re.VERBOSE
+)
 
 
 def _spelt_out(token: re.Match[str]) -> str:
@@ -86,14 +88,6 @@ def _percent_operator(name: str, left: ast.expr, right: ast.expr) -> ast.expr:
     return ast.BinOp(left, ast.Mod() if name == "_modulo" else ast.FloorDiv(), right)
 
 
-def _joined(op: ast.operator, left: ast.expr, right: ast.expr) -> ast.expr:
-    match right:
-        case ast.Compare(ast.Constant(int()) as bits, [test], [ast.Constant() as value]):
-            # Python's test of bits, as in `flags & 4 > 0`.
-            return ast.Compare(ast.BinOp(left, op, bits), [test], [value])
-    return ast.BinOp(left, op, right)
-
-
 class _Operators(ast.NodeTransformer):
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
         self.generic_visit(node)
@@ -101,7 +95,7 @@ class _Operators(ast.NodeTransformer):
         if len(operands) == len(node.values):
             return node
         op = ast.BitAnd() if isinstance(node.op, ast.And) else ast.BitOr()
-        return reduce(partial(_joined, op), operands)
+        return reduce(lambda left, right: ast.BinOp(left, op, right), operands)
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         match self.generic_visit(node):
