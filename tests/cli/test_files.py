@@ -529,3 +529,30 @@ def test_ordered_factors_in_parquet_that_r_wrote(run, tmp_path):
     parquet.write_table(table, tmp_path / "data.parquet")
     found = run(None, name="data.parquet", formula="income ~ treat * region")
     assert found == expected(data, "income ~ treat * C(region, Poly)")
+
+
+@pytest.mark.parametrize("justify", ["right", "left"])
+def test_a_name_and_values_of_two_words_shift_no_aligned_column(run, justify):
+    data = DATA.assign(unused=["New York", "San Remo"] * 30)
+    data.insert(0, "hh size", 7)
+    content = data.to_markdown(
+        tablefmt="plain", index=False, disable_numparse=True, stralign=justify
+    )
+    assert run(content) == expected()
+
+
+def test_a_regressor_that_is_compared_with_text(run):
+    assert run(CLEAN, "--subset", "age != '30'") == expected(DATA[DATA.age != 30])
+
+
+def test_stata_dates_are_not_counted_from_1970(run, tmp_path):
+    DATED.to_stata(tmp_path / "data.dta", convert_dates={"day": "td"})
+    run = partial(run, None, "--subset", name="data.dta")
+    assert "Stata from 1960" in run("as.Date(day) > '2020-01-20'")
+    assert run("as.Date(day, origin = '1960-01-01') > '2020-01-20'") == expected(DATA[DAYS > 19])
+
+
+def test_rows_of_one_width_need_not_be_aligned_with_their_header(run):
+    data = DATA.assign(income=DATA.income.abs().mod(9).round(2))[["income", "treat", "age"]]
+    content, formula = saved(data, sep=" ", float_format="%.2f"), "income ~ treat + age"
+    assert run(with_lines({9: "{}  ".format}, content), formula=formula) == expected(data, formula)

@@ -46,6 +46,7 @@ saved$ranged <- structure(d$ranged, na_range = c(-Inf, -97), class = spss)
 d$coded[d$coded < -97] <- NA
 d$ranged[d$ranged < 0] <- NA
 saveRDS(structure(saved, class = c("tbl_df", "tbl", "data.frame")), "data.rds")
+saveRDS(data.frame(d[1:2], bytes = as.raw(1:n)), "raw.rds")
 
 for (line in readLines("models")) {
   parts <- strsplit(line, ";")[[1]]
@@ -58,6 +59,7 @@ TERMS += ["sparse", "gaps", "word", "flag", "count"]
 TERMS += ["day", "as.numeric(day)", "factor(day)", "scaled", "named", "big", "coded", "ranged"]
 MODELS = [("y ~ x", "x > -9"), ("y ~ x + moment", "x > -9"), ("y ~ x", "day > '2020-01-20'")]
 MODELS += [("y ~ x + as.numeric(day)", "day > as.Date('2020-01-05')")]
+MODELS += [("y ~ x", "as.Date(day) > '2020-01-20'")]
 MODELS += [("y ~ x", "rank > 'lo' & id != 7"), *((f"y ~ x * {it}", "x > -9") for it in TERMS)]
 
 
@@ -107,3 +109,7 @@ def test_a_column_whose_meaning_would_be_lost(from_r, capsys, name, message):
 def test_text_with_row_names(from_r, capsys, name):
     folder, fits = from_r
     assert run(capsys, folder / name, "y ~ x") == pytest.approx(fits[MODELS[0]])
+
+
+def test_raw_bytes_are_named_as_the_cause(from_r, capsys):
+    assert "columns of raw bytes" in run(capsys, from_r[0] / "raw.rds", "y ~ x")

@@ -32,8 +32,10 @@ def _uses(node: ast.AST, needs: Needs) -> Iterator[tuple[ast.AST, set[str]]]:
         case ast.Compare(left, _, right) if _has_text([left, *right]):
             yield from ((operand, needs.texts) for operand in [left, *right])
         case ast.Attribute(column, "str"):
-            yield column, needs.texts
-        case ast.Attribute(column, "dt") | ast.Call(ast.Attribute(_, "to_datetime"), [column, *_]):
+            yield column, needs.strings
+        case ast.Attribute(column, "dt") | ast.Call(
+            ast.Attribute(_, "to_datetime") | ast.Name("as_Date"), [column, *_]
+        ):
             yield column, needs.dates
         case ast.Call(ast.Name("_among"), [column, *rest]) if _has_text(rest):
             yield column, needs.texts
@@ -77,4 +79,5 @@ def needs_of(
     needs.required += filter(None, [args.weights, *groups])
     needs.values.update(filter(None, [args.weights]))
     needs.codes.update(filter(None, groups), needs.dates)
+    needs.texts.update(needs.strings)
     return needs

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from zamrobust.cli.tables.parser import first_row, parse
+from zamrobust.cli.tables.parser import first_row, parse, top_lines
 
 
 def _starts(lines: list[str]) -> list[int]:
@@ -44,6 +44,19 @@ def _by_position(lines: list[str]) -> list[list[str]] | None:
     return None if len(starts) < 2 or any("  " in name for name in rows[0]) else rows
 
 
+def _has_values_of_several_words(sample: bytes) -> bool:
+    """Whether a name of one word stands above a value such as `New York`.
+
+    If another column's name has two words, each line still has as many words as the header.
+    """
+    names, *rows = _by_position(sample.decode().split("\n")) or [[]]
+    phrases = [it for row in rows for it in zip(names, row, strict=False) if " " in it[1]]
+    # A wide gap or a number inside a cell shows that the header is not above its columns.
+    if any(re.search(r'  |"|(^| )[-+]?[\d.,]+( |$)', cell) for _, cell in phrases):
+        return False
+    return any(len(name.split()) == 1 for name, _ in phrases)
+
+
 def single_spaced(data: bytes) -> bytes:
     """One space between fields. Values in quotes stay as they are."""
     return re.sub(rb'(?m)("[^"\n]*")|(?<![^ \n]) +| +$', rb"\1", data.replace(b"\t", b" "))
@@ -54,7 +67,10 @@ def separated(data: bytes) -> tuple[bytes, str]:
     # Rules under the header and comments would run across the gaps.
     data = re.sub(rb"\n([-= ]+|# .*)(?=\n|$)", b"\n", data)
     spaced = single_spaced(data)
-    is_ragged = b"  " in data and parse(spaced, " ", len(first_row(spaced, " ")), [0]).odd
-    if is_ragged and (rows := _by_position(data.decode().split("\n"))):
+    needs_positions = b"  " in data and (
+        _has_values_of_several_words(top_lines(data))
+        or parse(spaced, " ", len(first_row(spaced, " ")), [0]).odd
+    )
+    if needs_positions and (rows := _by_position(data.decode().split("\n"))):
         return "\n".join(map("\t".join, rows)).encode(), "\t"
     return spaced, " "

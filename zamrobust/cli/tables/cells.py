@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from zamrobust.cli.tables.advice import refuse_broken_numbers
 from zamrobust.cli.tables.columns import Needs
 from zamrobust.cli.tables.conversions import to_series
-from zamrobust.cli.tables.labels import as_codes, as_labels, same_number
+from zamrobust.cli.tables.labels import are_plain_integers, as_codes, as_labels, same_number
 from zamrobust.cli.tables.numbers import COMMA, POINT, Notation, all_match, plain_numbers
 from zamrobust.errors import InputError
 
@@ -98,6 +98,11 @@ class CellReader:
                 return to_series(pc.equal(pc.utf8_lower(texts), "true"))
             if name in self.needs.values:
                 refuse_broken_numbers(name, texts, self.notations)
+        elif name in self.needs.values - self.needs.strings:
+            # `y ~ year` with `year != '2003'`: the evaluator compares whole numbers with such text.
+            numbers = plain_numbers(texts)
+            if numbers is not None and are_plain_integers(texts, numbers):
+                return to_series(numbers)
         return to_series(texts) if self.args.exact_text else as_labels(name, texts)
 
     def frame(

@@ -24,8 +24,10 @@ class Needs:
     """Used to name groups or rows, so that 010 is not 10."""
     texts: set[str] = field(default_factory=set)
     """Compared with text, or used through `.str`."""
+    strings: set[str] = field(default_factory=set)
+    """Used through `.str`, so text even if it is also a term and all its cells are numbers."""
     dates: set[str] = field(default_factory=set)
-    """Used through `.dt` or `pd.to_datetime`."""
+    """Used through `.dt`, `as.Date` or `pd.to_datetime`."""
 
     def found_in(self, header: Sequence[str]) -> int:
         """How many of the required columns the header holds."""

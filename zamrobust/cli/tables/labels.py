@@ -11,13 +11,13 @@ from zamrobust.cli.tables.numbers import all_match
 from zamrobust.errors import InputError
 
 
-def _are_plain_integers(texts: pa.ChunkedArray, numbers: pa.ChunkedArray) -> bool:
+def are_plain_integers(texts: pa.ChunkedArray, numbers: pa.ChunkedArray) -> bool:
     return pa.types.is_integer(numbers.type) and pc.cast(numbers, pa.string()).equals(texts)
 
 
 def same_number(texts: pa.ChunkedArray, numbers: pa.ChunkedArray) -> list[str]:
     """Two codes that are one number, such as 010 and 10, if any. 1 and 1.0 are one code."""
-    if _are_plain_integers(texts, numbers) or len(pc.unique(texts)) == len(pc.unique(numbers)):
+    if are_plain_integers(texts, numbers) or len(pc.unique(texts)) == len(pc.unique(numbers)):
         return []
     pairs = pd.DataFrame({"text": to_series(texts), "number": to_series(numbers)})
     pairs = pairs.dropna().drop_duplicates("text")
@@ -31,7 +31,7 @@ def as_codes(texts: pa.ChunkedArray, numbers: pa.ChunkedArray, shown: bool) -> p
 
     Codes that are `shown` to the user also keep a final zero, as in 1.10.
     """
-    if _are_plain_integers(texts, numbers):
+    if are_plain_integers(texts, numbers):
         return to_series(numbers)
     lossy = r"^[-+]?0\d|\d{16}.*[.,]|^\d{19}" + (r"|^\+|[.,]\d*[1-9]0+$|[eE]\d" if shown else "")
     whole = (

@@ -108,7 +108,13 @@ def _value_labels(column: _RObject) -> dict[Any, str]:
 class RFile:
     def __init__(self, path: Path) -> None:
         rdata = require("rdata", "files")
-        parsed = rdata.parser.parse_file(path, extension=".rds")
+        try:
+            parsed = rdata.parser.parse_file(path, extension=".rds")
+        except NotImplementedError as error:
+            raise InputError(
+                f"{path} cannot be read: {error}. If it has columns of raw bytes, such as blobs, "
+                "save it without them."
+            ) from None
         self._converter = rdata.conversion.SimpleConverter(
             {}, default_encoding=parsed.extra.encoding or "utf-8"
         )
