@@ -176,8 +176,8 @@ def test_parabolas_pay_for_their_rounding(monkeypatch):
     sphere = RowSphere(RowBounds(relaxation, kept_of(relaxation, 0), 1), Shell(1, 1))
     monkeypatch.setattr("zamrobust.bounds.check.kernel.rounding.EPSILON", 1e-7)
     bound = sphere.bound(np.arange(ROWS), np.zeros(ROWS), np.full(ROWS, 3.0), 1)
-    size = np.abs(relaxation.influence) + 2 * np.abs(relaxation.plus) * sphere.reach
-    size += 4 * sphere.reach**2
+    reach = sphere.gains(slice(None))[1]
+    size = np.abs(relaxation.influence) + 2 * np.abs(relaxation.plus) * reach + 4 * reach**2
     error = bound.quadratic.constant + relaxation.total
     assert error == pytest.approx(rounding(ROWS + 1) * size.sum())
 

@@ -53,29 +53,32 @@ class RowSphere:
     """The sphere lemma for rows: a parabola for each row makes one quadratic for all sets."""
 
     def __init__(self, bounds: RowBounds, shell: Shell) -> None:
-        self._bounds, self._shell, relaxation = bounds, shell, bounds.relaxation
-        self.gain = Parabola(
-            shell.discount * relaxation.influence, -2 * relaxation.plus, bounds.kept.curvatures
-        )
-        """What deleting each row adds to J, apart from the intercepts and the crowding term."""
-        self.reach = shell.radius * np.sqrt(bounds.kept.coordinates.squares)
-        self.shifts = shell.radius * np.sqrt(bounds.kept.coordinates.cell_squares)
-        # No curvature is negative, so each gain is highest at an end of its range.
-        self.highest = self.gain.constant + self.reach * (
-            np.abs(self.gain.slope) + self.reach * self.gain.curvature
-        )
+        self._bounds, self._shell = bounds, shell
+        self.shifts = shell.radius * np.sqrt(bounds.kept.coordinates.cell_squares)  # ζ
+        self.highest = np.empty(len(bounds.relaxation.plus))
+        """Each row's highest gain, which is at an end of its range, as no curvature is negative."""
+        for rows in row_slices(len(self.highest), len(Parabola._fields)):
+            (constant, slope, curvature), reach = self.gains(rows)
+            self.highest[rows] = constant + reach * (np.abs(slope) + reach * curvature)
+
+    def gains(self, rows: Ints | slice) -> tuple[Parabola, Floats]:
+        """What deleting each row adds to J, apart from B and crowding, and the reach of its s."""
+        relaxation, kept, shell = self._bounds.relaxation, self._bounds.kept, self._shell
+        constant = shell.discount * relaxation.influence[rows]
+        gain = Parabola(constant, -2 * relaxation.plus[rows], kept.curvatures[rows])
+        return gain, shell.radius * np.sqrt(kept.coordinates.squares[rows])
 
     def bound(self, rows: Ints, slopes: Floats, curvatures: Floats, most: int) -> SphereBound:
         """From the parabolas of some `rows`, in rising order. Those of the others are 0."""
         bounds, shell, coordinates = self._bounds, self._shell, self._bounds.kept.coordinates
         require(rows.shape == slopes.shape == curvatures.shape and rows.dtype.kind == "i")
-        require(rows.ndim == 1 and (np.diff(rows, prepend=-1, append=len(self.reach)) > 0).all())
         width, excesses = len(coordinates.gram), self.highest.copy()
+        require(rows.ndim == 1 and (np.diff(rows, prepend=-1, append=len(excesses)) > 0).all())
         constant = -shell.discount * bounds.relaxation.total
         quadratic = Quadratic(-(shell.radius**2) * coordinates.gram, np.zeros(width), constant)
         for block in row_slices(len(rows), width):
             at = rows[block]
-            gain, reach = Parabola(*(part[at] for part in self.gain)), self.reach[at]
+            gain, reach = self.gains(at)
             parabolas, excesses[at] = majorise(gain, slopes[block], curvatures[block], reach)
             error = rounding(len(rows) + width) * (parabolas.size(reach) + gain.size(reach))
             parabolas = parabolas._replace(constant=parabolas.constant + error)

@@ -40,7 +40,8 @@ def natural_balance(covariance: PartialCovariance, geometry: Geometry, most: int
     units, loading = geometry.units, geometry.cells.loading
     columns = covariance.mixture.T @ geometry.residuals.T
     if units.groups is None:
-        moves = np.abs(columns, out=columns) * np.sqrt(geometry.leverage + loading**2)
+        moves = np.abs(columns, out=columns)
+        moves *= np.sqrt(geometry.leverage + loading**2)
     else:
         moves = np.hypot(
             [units.lengths(column, geometry.basis) for column in columns],

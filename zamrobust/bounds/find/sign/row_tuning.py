@@ -48,21 +48,28 @@ class RowTuner:
     def fit(self, shell: Shell, tuning: Tuning) -> SphereBound:
         self._work.spend(self._cost)
         sphere = RowSphere(self._bounds, shell)
+        # Longer tables would cost more, and the parabolas suit no count far past their own.
+        most = min(tuning.count * 5 // 4 + 1, self._most)
+        return sphere.bound(*self._parabolas(sphere, shell, tuning), most)
+
+    def _parabolas(
+        self, sphere: RowSphere, shell: Shell, tuning: Tuning
+    ) -> tuple[Ints, Floats, Floats]:
+        """The rows worth deleting, at a multiplier that selects about k, and their shapes."""
         by_cells = self._cell_gains(sphere.shifts, tuning.count)
-        gain, worth = sphere.gain, sphere.highest + by_cells
+        worth = sphere.highest + by_cells
 
         def fit(at: Ints, mean: Floats, variance: Floats) -> Shapes:
-            scale = gain.curvature[at]
+            (constant, slope, scale), reach = sphere.gains(at)
             shapes = fit_parabolas(
-                (gain.constant[at] + by_cells[at] - tuning.multiplier) / scale,
-                gain.slope[at] / scale,
-                sphere.reach[at],
+                (constant + by_cells[at] - tuning.multiplier) / scale,
+                slope / scale,
+                reach,
                 shell.radius * mean,
                 shell.radius**2 * variance,
             )
             return Shapes(scale * shapes.curvature, scale * shapes.slope, shapes.chance)
 
-        # Seek the multiplier that selects about k rows. Those worth less get no parabola.
         sample, weights = thinned(worth)
         places = np.arange(len(worth)) if isinstance(sample, slice) else sample
         sampled, moments, lowest = worth[sample], np.empty((2, len(places))), np.inf
@@ -84,9 +91,7 @@ class RowTuner:
             blocks = (rows[block] for block in row_slices(len(rows), _FIT_ARRAYS + len(self.gram)))
             fitted = [fit(at, *tuning.shifts.moments(self._rows[at])) for at in blocks]
             shapes = Shapes(*map(np.concatenate, zip(*fitted, strict=True)))
-        # Longer tables would cost more, and the parabolas suit no count far past their own.
-        most = min(count * 5 // 4 + 1, self._most)
-        return sphere.bound(rows, shapes.slope, shapes.curvature, most)
+        return rows, shapes.slope, shapes.curvature
 
     def _cell_gains(self, shifts: Floats, count: int) -> Floats:
         """For each row, the most that its cell's intercept can gain for each deletion."""
