@@ -15,8 +15,8 @@ import pandas as pd
 from tabulate import tabulate
 
 from zamrobust.cli.arguments import build_parser
-from zamrobust.cli.models import models_of
-from zamrobust.cli.needs import needs_of
+from zamrobust.cli.column_uses import needs_of
+from zamrobust.cli.requested_models import models_of
 from zamrobust.cli.tables import read_table
 
 FORMULA = "y ~ treat + x0 + x1 + region"

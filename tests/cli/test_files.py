@@ -20,8 +20,8 @@ from pyarrow import parquet
 
 from zamrobust.cli import main
 from zamrobust.cli.arguments import build_parser
-from zamrobust.cli.models import models_of
-from zamrobust.cli.needs import needs_of
+from zamrobust.cli.column_uses import needs_of
+from zamrobust.cli.requested_models import models_of
 from zamrobust.cli.tables import read_table
 
 FORMULA = "income ~ treat + age + region"
@@ -556,3 +556,18 @@ def test_rows_of_one_width_need_not_be_aligned_with_their_header(run):
     data = DATA.assign(income=DATA.income.abs().mod(9).round(2))[["income", "treat", "age"]]
     content, formula = saved(data, sep=" ", float_format="%.2f"), "income ~ treat + age"
     assert run(with_lines({9: "{}  ".format}, content), formula=formula) == expected(data, formula)
+
+
+@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
+def test_the_header_is_found_by_names_in_every_role(run):
+    rows = DATA.index
+    groups = {"a": rows % 2, "b": rows // 30, "e": rows % 3, "f": rows % 5, "g": rows // 40}
+    data = DATA.assign(**groups, **{"first.age": DATA.age, "c d": rows, "z": DATA.unused**2})
+    data = data.drop(columns=["age", "region"])
+    formula = "log(abs(income)) ~ treat + first.age + unused.shift(1) + . - `c d` - e - f - g | a^b"
+    options = ["--subset", "`c d` > 1", "--absorb", "e", "f:g"]
+    by_hand = data.assign(age=DATA.age, lag=DATA.unused.shift(1))[2:]
+    terms = "treat + age + lag + unused + z + C(2 * a + b) + C(e) + C(2 * f + g)"
+    fit = smf.ols(f"np.log(abs(income)) ~ {terms}", by_hand).fit()
+    found = run("Title\n" + saved(data), *options, formula=formula)
+    assert found[:2] == pytest.approx((fit.nobs, fit.params["treat"]))

@@ -11,7 +11,6 @@ from support.simulated import economy
 
 import zamrobust as zr
 from zamrobust.api.fitting import likelihood
-from zamrobust.formula.mentions import mentions
 from zamrobust.formula.names import matching_names
 from zamrobust.formula.syntax import model_of
 
@@ -256,13 +255,6 @@ def test_without_an_intercept_r_gives_the_first_factor_every_level():
     assert zr.ols("y ~ x / kind", panel()).influence("x:kindb").param == "x:kind[T.b]"
     with pytest.raises(zr.InputError, match="otherwise"):
         zr.ols("y ~ 0 + x / kind", panel()).influence("x:kindb")
-
-
-def test_mentions_need_no_header():
-    found = mentions("log(y) ~ first.treat + x.shift(1) + . | a^b", (), "`c d` > 1", ["e", "f:g"])
-    assert found.codes[:3] == ("log(y)", "Q('first.treat')", "x.shift(1)")
-    assert "Q('c d')" in found.codes[3]
-    assert found.effects == tuple("abefg")
 
 
 def test_what_a_bar_means():

@@ -11,7 +11,7 @@ from support.partitioned import MODELS, assert_same_audit, assert_same_fit, hous
 from support.recipes import case
 
 import zamrobust as zr
-from zamrobust.formula import ranks, splines
+from zamrobust.formula import quantiles
 from zamrobust.models.base import ScoreMix
 from zamrobust.partitioned import block_table, dask_host, dask_model, open_parquet
 
@@ -41,7 +41,7 @@ def test_fit_and_audit_match_memory(name):
 @pytest.mark.parametrize("held_entries", [block_table.MOST_HELD_ENTRIES, 100])
 def test_solutions_match_memory_whether_or_not_rows_are_fetched(name, held_entries, monkeypatch):
     monkeypatch.setattr(block_table, "MOST_HELD_ENTRIES", held_entries)
-    monkeypatch.setattr(ranks, "_LANDMARKS", 20)
+    monkeypatch.setattr(quantiles, "_LANDMARKS", 20)
     monkeypatch.setattr(dask_model, "_FEWEST_LEADERS", 1)
     fit, formula, param, options = MODELS[name]
     hosts = [fit(formula, data, **options).host for data in (split(DATA), DATA)]
@@ -148,8 +148,8 @@ def test_quantiles_are_exact(seed, cuts, tied):
     parts = np.split(values, sorted(cuts))
     shares = np.append([0, 1], rng.random(4))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ranks, "_LANDMARKS", 6)
-        found = splines.quantiles(lambda function: list(map(function, parts)), shares)
+        patch.setattr(quantiles, "_LANDMARKS", 6)
+        found = quantiles.quantiles(lambda function: list(map(function, parts)), shares)
     np.testing.assert_allclose(found, np.quantile(values, shares), rtol=1e-12)
 
 

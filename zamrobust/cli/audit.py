@@ -1,6 +1,5 @@
 """`zamrobust audit`: fit formulas to a file, and audit them."""
 
-import re
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,24 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from zamrobust.api.batch import audit_many
 from zamrobust.api.fit import Fit
-from zamrobust.api.table import AuditTable
-from zamrobust.cli.arguments import TEXT_OPTIONS, given, refuse_options
+from zamrobust.cli.arguments import TEXT_OPTIONS, refuse_options
+from zamrobust.cli.audit_request import AuditRequest, in_command_terms
+from zamrobust.cli.column_uses import needs_of
 from zamrobust.cli.console import Status, note
-from zamrobust.cli.models import MODEL_OPTIONS, RequestedModel, models_of
-from zamrobust.cli.needs import needs_of
-from zamrobust.cli.output import Output, name_rows
+from zamrobust.cli.requested_models import RequestedModel, models_of
 from zamrobust.cli.tables import PARQUET, read_table
-from zamrobust.errors import InputError, ZamrobustError
-from zamrobust.question.instrument_tests import anderson_rubin, first_stage
-from zamrobust.question.wald_tests import joint
-
-_QUESTION = ("targets", "level", "null", "unit", "max_share", "method", "certify")
-_KEYWORDS = re.compile(
-    rf"\b({'|'.join(name for name in MODEL_OPTIONS + _QUESTION if name != 't')})="
-    r"(?:(?=\S)(?![,.])()|)"
-)
+from zamrobust.errors import InputError
 
 
 @contextmanager
@@ -45,19 +34,6 @@ def _data(args: Namespace, models: list[RequestedModel]) -> Iterator[Any]:
     refuse_options(args, ["id", *TEXT_OPTIONS], "does not apply to a folder or --scheduler")
     with open_parquet(str(args.file), scheduler=args.scheduler) as frame:
         yield frame
-
-
-@contextmanager
-def _in_command_terms(prefix: str = "") -> Iterator[None]:
-    """The library's messages name keyword arguments. Here the user has options."""
-    try:
-        yield
-    except ZamrobustError as error:
-        message = _KEYWORDS.sub(
-            lambda found: f"--{found[1].replace('_', '-')}{' ' * (found[2] is not None)}",
-            str(error),
-        )
-        raise InputError(prefix + message) from error
 
 
 def _note_left_out(data: pd.DataFrame, fit: Fit, args: Namespace, prefix: str) -> None:
@@ -87,7 +63,7 @@ def _fit(label: str, models: Mapping[str, RequestedModel], data: Any, args: Name
     data = data.drop(columns=[name for name in others if name not in mentioned])
     model = model.with_dot_excluding(mentioned)
     prefix = f"{label}: " * (len(models) > 1)
-    with _in_command_terms(prefix):
+    with in_command_terms(prefix):
         fit = model.fit(data, args)
     if isinstance(data, pd.DataFrame):
         own = data.filter(dict.fromkeys(needs.required + needs.optional))
@@ -95,35 +71,12 @@ def _fit(label: str, models: Mapping[str, RequestedModel], data: Any, args: Name
     return fit
 
 
-def _asked(args: Namespace) -> Any:
-    """What `Fit.audit` takes: one quantity, a list of them, or None for every coefficient."""
-    asked = [*(args.param or ()), *map(joint, args.joint or ())]
-    if args.anderson_rubin:
-        asked.append(anderson_rubin(args.anderson_rubin))
-    if args.first_stage_below is not None:
-        asked.append(first_stage(below=args.first_stage_below))
-    return asked[0] if len(asked) == 1 else asked or None
-
-
 def run(args: Namespace) -> Status:
-    output = Output(args, args.file)
-    question = given(args, _QUESTION)
-    if args.common_set is not None:
-        question.setdefault("targets", args.common_set)
-    with _in_command_terms():
-        models, param = models_of(args), _asked(args)
-    with _in_command_terms(), _data(args, list(models.values())) as data:
-        if len(models) == 1:
-            result = _fit(next(iter(models)), models, data, args).audit(param, **question)
-            legend = ""
-        else:
+    request = AuditRequest(args, source=args.file)
+    with in_command_terms():
+        models = models_of(args)
+        with _data(args, list(models.values())) as data:
             fits = {label: _fit(label, models, data, args) for label in models}
-            result = audit_many(fits, param, **question)
-            legend = "\n".join(f"{label}: {it.formula}" for label, it in models.items())
-        audits = result if isinstance(result, Mapping) else {result.param: result}
-        rows = [name_rows(audit, label) for label, audit in audits.items()]
-        if args.common_set is not None:
-            result = AuditTable(audits).common_set(args.common_set)
-            rows = [name_rows(next(iter(audits.values())), "all", {result.target: result})]
-        output.send(result, before=legend, after="\n".join(filter(None, rows)))
+            legend = [f"{label}: {it.formula}" for label, it in models.items() if len(models) > 1]
+            request.answer(fits, "\n".join(legend))
     return Status.OK

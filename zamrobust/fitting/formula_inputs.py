@@ -11,9 +11,9 @@ from zamrobust.arrays import Floats
 from zamrobust.errors import InputError
 from zamrobust.fitting.formula_options import Options, group_columns
 from zamrobust.formula.columns import as_numbers
-from zamrobust.formula.effects import effect_column
 from zamrobust.formula.expressions import Compiler, Table
-from zamrobust.formula.learnt import LearntFactor, complete_rows
+from zamrobust.formula.fixed_effects import effect_column
+from zamrobust.formula.learnt_factors import LearntFactor, complete_rows
 from zamrobust.formula.matrices import Matrices, build_matrices
 from zamrobust.formula.names import marked_names
 from zamrobust.formula.parsed import Formula

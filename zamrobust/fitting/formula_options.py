@@ -9,7 +9,7 @@ from statsmodels.stats.sandwich_covariance import weights_bartlett
 
 from zamrobust._util.options import require_switches
 from zamrobust.errors import InputError, UnsupportedModelError
-from zamrobust.formula.effects import effect_column, effects_named
+from zamrobust.formula.fixed_effects import effect_column, effects_named
 from zamrobust.hosts.statsmodels.cov_options import CovOptions, canonical_cov_type
 from zamrobust.models.groups.grouping import Grouping
 from zamrobust.sample import Sample

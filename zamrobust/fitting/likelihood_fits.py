@@ -18,9 +18,8 @@ from zamrobust.errors import DegenerateFitError, InputError, UnsupportedModelErr
 from zamrobust.fitting.absorbed_likelihood_fits import AbsorbedHost, AbsorbedInputs
 from zamrobust.fitting.formula_inputs import Inputs, prepare
 from zamrobust.fitting.formula_options import Options
-from zamrobust.formula.factor import Factor
 from zamrobust.formula.offsets import with_offset_apart
-from zamrobust.formula.parsed import Formula
+from zamrobust.formula.parsed import Factor, Formula
 from zamrobust.formula.terms import quoted_name
 from zamrobust.formula.translate import column_code
 from zamrobust.hosts.base import Host

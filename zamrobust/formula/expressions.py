@@ -24,9 +24,9 @@ from zamrobust.errors import InputError, ZamrobustError
 from zamrobust.formula import functions, operators, stateful
 from zamrobust.formula.columns import plain
 from zamrobust.formula.functions import ARITHMETIC, COMPARISONS, FUNCTIONS, PROVIDED, TRANSFORMS
-from zamrobust.formula.gaps import on_present_rows, retried
+from zamrobust.formula.missing_values import on_present_rows, retried
 from zamrobust.formula.refusals import unknown_function, unknown_variable
-from zamrobust.formula.terms import names_in, quoted_name
+from zamrobust.formula.terms import bound_names, names_in, quoted_name
 
 OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: ARITHMETIC["add"],
@@ -73,7 +73,7 @@ class Call:
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     origin: Literal["ours", "learnt", "foreign"] = "ours"
-    """A learnt function is a transform with its state. A foreign one may fail on gaps."""
+    """A "learnt" one is a transform with its state. "foreign" code may fail on missing values."""
     code: str = ""
 
 
@@ -329,12 +329,10 @@ class Compiler:
         return self._applied(node, function, *args, kwargs=kwargs, origin=origin)
 
     def _python(self, node: ast.expr) -> Any:
-        code, inner = ast.unparse(node), list(ast.walk(node))
-        bound = {it.arg for it in inner if isinstance(it, ast.arg)}
-        names = [it for it in inner if isinstance(it, ast.Name)]
-        bound |= {it.id for it in names if isinstance(it.ctx, ast.Store)}
+        code, bound = ast.unparse(node), bound_names(node)
+        names = {it.id for it in ast.walk(node) if isinstance(it, ast.Name)}
         variables = {}
-        for name in {it.id for it in names} - bound - {"Q"} - set(names_in(code)):
+        for name in names - bound - {"Q"} - set(names_in(code)):
             if (function := function_named(name, self._scope)) is None:
                 raise unknown_function(name, self._role)
             variables[name] = function

@@ -13,9 +13,9 @@ from pandas.api import types
 from zamrobust._util.text_numbers import is_missing_code
 from zamrobust.errors import InputError
 from zamrobust.formula import operators, stateful
-from zamrobust.formula.bins import cut
 from zamrobust.formula.columns import NUMERIC, kind_of, like, numbers, plain
-from zamrobust.formula.gaps import on_present_rows
+from zamrobust.formula.factor_functions import as_factor, cut, factor, relevel
+from zamrobust.formula.missing_values import on_present_rows
 from zamrobust.formula.splines import bs
 
 ARITHMETIC = {
@@ -30,7 +30,7 @@ AMPERSAND, BAR = (partial(operators.logic_not_bits, op) for op in (operators.and
 
 
 def elementwise(ufunc: np.ufunc, *args: Any, **kwargs: Any) -> Any:
-    """NumPy would compute on logicals and small integers in 16 bits."""
+    """The ufunc in 64 bits. NumPy would compute on logicals and small integers in 16."""
     wide = (like(numbers(it), it) if kind_of(it) in NUMERIC else it for it in args)
     return ufunc(*operators.aligned(*wide), **kwargs)
 
@@ -145,7 +145,7 @@ def between(values: Any, left: Any, right: Any, inclusive: str = "both") -> Any:
 
 
 def astype(values: Any, *args: Any, **kwargs: Any) -> Any:
-    """pandas would turn a missing value into True, or into the text "nan"."""
+    """Keeps missing values, which pandas would turn into True or into the text "nan"."""
     if np.all(pd.isna(values)):
         return values
     return on_present_rows(lambda present: present.astype(*args, **kwargs), values)
@@ -189,9 +189,9 @@ ROW_WISE: dict[str, Callable[..., Any]] = {
 TRANSFORMS: dict[str, Callable[..., stateful.RowWise]] = {
     "cut": cut,
     "bs": bs,
-    "factor": stateful.factor,
-    "as_factor": stateful.as_factor,
-    "relevel": stateful.relevel,
+    "factor": factor,
+    "as_factor": as_factor,
+    "relevel": relevel,
     "center": stateful.center,
     "standardize": stateful.standardize,
     "scale": stateful.scale,
@@ -241,4 +241,4 @@ METHODS: dict[str, Callable[..., Any]] = {
 }
 """What a column's methods stand for."""
 BLIND_TO_GAPS = (np.digitize, np.isclose, np.signbit)
-"""These give an ordinary answer for a missing value, so they never see one."""
+"""These would treat a missing value as a number, so they are run on the complete rows."""

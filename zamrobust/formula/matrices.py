@@ -7,7 +7,7 @@ import patsy
 from zamrobust.arrays import Bools, Floats
 from zamrobust.formula.categories import level_sizes
 from zamrobust.formula.expressions import Compiler
-from zamrobust.formula.learnt import (
+from zamrobust.formula.learnt_factors import (
     Reading,
     complete_rows,
     learnt_in_memory,

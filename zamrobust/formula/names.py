@@ -22,6 +22,7 @@ _SAME = [
     (r"\.(L)inear\b|\.(Q)uadratic\b|\.(C)ubic\b", r".\1\2\3"),
 ]
 _BASES = ("poly(", "bs(", "cr(", "cc(")
+# An interaction of more factors has too many orders to try, and must be named in its own.
 _MOST_REORDERED = 4
 
 
@@ -97,7 +98,7 @@ def _with_level(code: str, suffix: str) -> set[str]:
 
 
 def _without_level(code: str, suffix: str) -> set[str]:
-    """The factor, and the column inside it where its coefficients compare that column's levels."""
+    """The names of a factor without its level: `C(g)[T.b]` is also `C(g)`, `factor(g)` and `g`."""
     stems = {code}
     while is_categorical_call(code) and code.endswith(")"):
         code, *options = split(code[code.index("(") + 1 : -1], ",")

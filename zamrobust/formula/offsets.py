@@ -7,8 +7,7 @@ import patsy
 
 from zamrobust.errors import InputError
 from zamrobust.formula.expressions import function_named
-from zamrobust.formula.factor import Factor
-from zamrobust.formula.parsed import Formula
+from zamrobust.formula.parsed import Factor, Formula
 
 
 def _inside(factor: Factor) -> str | None:

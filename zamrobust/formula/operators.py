@@ -17,6 +17,7 @@ from zamrobust.arrays import Bools
 from zamrobust.formula.columns import NUMERIC, Kind, kind_of, like, numbers, plain
 
 Operator = Callable[[Any, Any], Any]
+# Half the range of int64, since the test for overflow is made in floats.
 _LARGEST_INTEGER = 2.0**62
 # R compares a number with text by printing it, and prints longer numbers as 1e+05.
 _PRINTED_INTEGER = re.compile(r"-?[1-9]\d{0,4}|0")
@@ -59,7 +60,7 @@ def _is_long(value: Any) -> bool:
 
 
 def _exact(value: Any) -> Any:
-    """As `numbers`, but long integers keep their digits, and their missing values become ones."""
+    """As `numbers`, but long integers keep their digits. The caller masks their missing values."""
     return value.to_numpy(np.int64, na_value=1) if _is_long(value) else numbers(value)
 
 
@@ -110,7 +111,7 @@ def _mismatch(left: Kind, right: Kind) -> TypeError:
 
 
 def _converted(constant: Any, kind: Kind) -> Any:
-    """A single value, to be compared for equality with values of this kind."""
+    """The constant in the type of the column that it is compared with: '2003' beside years."""
     own = kind_of(constant)
     if own == kind or kind == "NA" or (own in NUMERIC and kind in NUMERIC):
         return constant
@@ -163,7 +164,7 @@ def _compare_categories(op: Operator, left: Any, right: Any) -> Any:
 
 
 def _holds(op: Operator, left: Any, right: Any) -> Any:
-    """The comparison, with any result in the rows where a value is missing."""
+    """The comparison. Its result is arbitrary in rows with a missing value."""
     kinds = kind_of(left), kind_of(right)
     if "categories" in kinds:
         return _compare_categories(op, left, right)

@@ -1,4 +1,4 @@
-"""A formula once it has been read."""
+"""A parsed formula: its factors, its terms and its fixed effects."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -6,8 +6,25 @@ from typing import Any
 
 import patsy
 
-from zamrobust.formula.effects import Effect
-from zamrobust.formula.factor import Factor
+from zamrobust.formula.fixed_effects import Effect
+
+
+@dataclass(init=False, unsafe_hash=True)
+class Factor:
+    """What stands between the colons of a term. Two factors are equal if their Python code is.
+
+    `name` is the user's own text, where that differs from the code.
+    """
+
+    code: str
+
+    def __init__(self, code: str, name: str | None = None) -> None:
+        # patsy evens out the spaces, and puts one before a leading ~.
+        self.code = code if code.isidentifier() else patsy.EvalFactor(code).code.strip()
+        self._name = name or self.code
+
+    def name(self) -> str:
+        return self._name
 
 
 class FormulaText(str):

@@ -21,13 +21,13 @@ from zamrobust.errors import InputError, UnsupportedModelError
 from zamrobust.formula.categories import categories_in, codes_among
 from zamrobust.formula.columns import plain
 from zamrobust.formula.expressions import Compiler, Table
-from zamrobust.formula.factor import Factor
 from zamrobust.formula.functions import FUNCTIONS
-from zamrobust.formula.learnt import LearntFactor
+from zamrobust.formula.learnt_factors import LearntFactor
 from zamrobust.formula.names import factors_of
+from zamrobust.formula.parsed import Factor
 from zamrobust.formula.terms import is_categorical_call, names_in
 from zamrobust.formula.tokens import split
-from zamrobust.formula.translate import column_code, to_python
+from zamrobust.formula.translate import column_code, column_or_code
 from zamrobust.sample import Sample
 
 Piece = tuple[str, str | None]
@@ -129,8 +129,7 @@ class NamedColumns:
         """The Python of a factor, without the call that makes categories of it."""
         while is_categorical_call(text) and text.endswith(")"):
             text = split(text[text.index("(") + 1 : -1], ",")[0]
-        known = self._frame.columns
-        return column_code(text) if text in known else to_python(text, known)
+        return column_or_code(text, self._frame.columns)
 
     def variables(self, text: str) -> list[str]:
         try:

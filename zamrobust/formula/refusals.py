@@ -9,12 +9,34 @@ import patsy
 
 from zamrobust.arrays import Floats
 from zamrobust.errors import InputError, LimitError
-from zamrobust.formula.advice import in_place_of
 from zamrobust.sample import suggestion
 
+# Past these, a dense design takes minutes to solve or more than 4 GB to hold.
 MOST_LEVELS = 5_000
 MOST_COLUMNS = 10_000
 MOST_ENTRIES = 500_000_000
+
+_LAG = "x.groupby(id).shift(1), with the rows in order of time"
+_SEVERAL = "one formula for each model"
+_INSTEAD = {
+    "as_character": "factor(x)",
+    "cbind": "c(y1, y2) on the command line for several outcomes; for counts of successes and "
+    "failures, fit their share with the trials as weights",
+    "csw": _SEVERAL,
+    "i": "factor(year):treat, with relevel(factor(year), ref = '2002') for a reference",
+    "inlist": "x %in% c(1, 2)",
+    "inrange": "x >= low & x <= high",
+    "interaction": "factor(a):factor(b), or a^b after a bar",
+    "l": _LAG,
+    "lag": _LAG,
+    "ln": "log(x)",
+    "mi": "is.na(x)",
+    "missing": "is.na(x)",
+    "ns": "cr(x, df = 3, constraints = 'center') for a natural spline, in another basis",
+    "ordered": "factor(x), or C(x, Poly) for R's polynomial contrasts",
+    "sw": _SEVERAL,
+}
+"""What to write in place of the functions of R, fixest and Stata that formulas lack."""
 
 
 def require_few_levels(name: object, count: int) -> None:
@@ -63,8 +85,13 @@ def no_complete_row(variables: Iterable[str]) -> InputError:
 
 
 def unknown_function(name: str, role: str) -> InputError:
+    advice = "Compute the term beforehand, as a column"
+    if name in _INSTEAD:
+        advice = f"Write {_INSTEAD[name]}"
+    elif callable(getattr(np, name, None)):
+        advice = f"Write np.{name}(...)"
     written = re.sub(r"^(as|is)_", r"\1.", name)
-    return InputError(f"The {role} has no function {written}. {in_place_of(name)}")
+    return InputError(f"The {role} has no function {written}. {advice}.")
 
 
 def unknown_variable(name: str, frame: pd.DataFrame, role: str) -> InputError:

@@ -1,4 +1,4 @@
-"""Functions that learn from a whole column, such as `factor`, `scale` and `poly`.
+"""Functions that learn from a whole column, such as `scale` and `poly`.
 
 Each is written once, as a function that learns through `scan` and returns a function of single
 rows. `scan(f)` lists `f(values)` for each part of the column: there is one part in memory, and
@@ -10,24 +10,15 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from zamrobust.arrays import Floats
 from zamrobust.errors import InputError
-from zamrobust.formula.categories import (
-    categories_in,
-    codes_among,
-    level_sizes,
-    merge_levels,
-    whole_levels,
-    with_levels,
-)
-from zamrobust.formula.columns import like, numbers, plain
-from zamrobust.formula.gaps import missing_rows, on_present_rows, without_gaps
-from zamrobust.formula.refusals import require_few_levels
+from zamrobust.formula.columns import like, numbers
+from zamrobust.formula.missing_values import missing_rows, on_present_rows, without_gaps
 
 Scan = Callable[[Callable[[Any], Any]], list[Any]]
 RowWise = Callable[[Any], Any]
+# Each degree costs a pass over the data, and no model needs more.
 _MOST_DEGREE = 30
 
 
@@ -57,72 +48,6 @@ def memorized(function: Any, /, *args: Any, **kwargs: Any) -> Callable[..., Any]
     transform.memorize_chunk(*reduced, **kwargs)
     transform.memorize_finish()
     return partial(_transformed, portable(transform))
-
-
-def _without_rounding_error(values: Any) -> pd.Series:
-    """R's levels have 15 digits, so that 0.1 + 0.2 and 0.3 are one. Long codes stay apart."""
-    column = plain(pd.Series(values))
-    if column.dtype.kind != "f":
-        return column
-    codes, found = pd.factorize(column)
-    printed = [it if it.is_integer() else float(f"{it:.15g}") for it in found]
-    return pd.Series(np.array([*printed, np.nan])[codes], column.index, name=column.name)
-
-
-def _distinct(values: Any) -> tuple[pd.Index, pd.Index, Any]:
-    """The levels, those of them that some row has, and the column's name."""
-    column = _without_rounding_error(values)
-    found = categories_in(column)
-    require_few_levels(column.name, len(found.categories))
-    return found.categories, found.categories[level_sizes(found) > 0], column.name
-
-
-def _levels(scan: Scan, keeps_unused: bool) -> list[Any]:
-    found, used, names = zip(*scan(_distinct), strict=True)
-    levels = merge_levels(found, names[0])
-    require_few_levels(names[0], len(levels))
-    levels = levels if keeps_unused else levels[levels.isin(used[0].append(list(used[1:])))]
-    return list(whole_levels(levels, names[0]).tolist())
-
-
-def _coded(levels: Sequence[Any], labels: Sequence[Any], strict: bool, values: Any) -> pd.Series:
-    column = _without_rounding_error(values)
-    found = categories_in(column)
-    codes = codes_among(levels, found)
-    if strict and (new := (codes < 0) & (found.codes >= 0)).any():
-        raise InputError(f"{column.name!r} has the new level {found[new.argmax()]!r}.")
-    return like(with_levels(codes, labels), values)
-
-
-def factor(scan: Scan, levels: Any = None, labels: Any = None) -> RowWise:
-    """Categories. Values that are not among given `levels` are missing."""
-    known = _levels(scan, False) if levels is None else _without_rounding_error(levels).tolist()
-    labels = known if labels is None else pd.Index(labels).tolist()
-    if len(set(labels)) != len(known):
-        raise InputError(f"factor() needs {len(known)} different labels, one for each level.")
-    return partial(_coded, known, labels, levels is None)
-
-
-def as_factor(scan: Scan, levels: Any = None, labels: Any = None) -> RowWise:
-    """As `factor`, but declared levels that no row has keep their codes."""
-    if levels is not None or labels is not None:
-        return factor(scan, levels, labels)
-    known = _levels(scan, True)
-    return partial(_coded, known, known, True)
-
-
-def relevel(scan: Scan, ref: Any) -> RowWise:
-    """Categories with `ref` first. As in R, a small number is a position, counted from 1."""
-    levels = _levels(scan, True)
-    texts = [str(level).upper() if isinstance(level, bool) else str(level) for level in levels]
-    if type(ref) is int and 1 <= ref <= len(levels):
-        at = ref - 1
-    elif str(ref) in texts or ref in levels:
-        at = texts.index(str(ref)) if str(ref) in texts else levels.index(ref)
-    else:
-        raise InputError(f"relevel(): {ref!r} is not among the levels {', '.join(texts[:12])}.")
-    levels.insert(0, levels.pop(at))
-    return partial(_coded, levels, levels, True)
 
 
 def _floats(values: Any) -> Floats:
@@ -199,7 +124,7 @@ def _powers(degree: int, values: Any) -> Floats:
 
 
 def _size(centres: Sequence[float], norms: Sequence[float]) -> float:
-    """The values' mean square, as far as the recurrence knows it yet."""
+    """A scale for rounding errors: the squared mean, plus the variance once that is known."""
     return centres[0] ** 2 + sum(norms[1:2]) / norms[0]
 
 

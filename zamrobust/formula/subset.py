@@ -1,6 +1,5 @@
 """The rows that `subset=` selects."""
 
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -11,18 +10,13 @@ from zamrobust.arrays import Bools
 from zamrobust.errors import InputError
 from zamrobust.formula.columns import plain
 from zamrobust.formula.expressions import Compiler, Table, evaluating
-from zamrobust.formula.translate import column_code, to_python
+from zamrobust.formula.translate import column_or_code
 from zamrobust.sample import Sample
-
-
-def condition_code(text: str, columns: Collection[Any]) -> str:
-    """Python for a condition, which may also be the name of a column."""
-    return column_code(text) if text in columns else to_python(text, columns)
 
 
 def compiled_condition(text: str, table: Table, scope: patsy.EvalEnvironment) -> Any:
     with evaluating(text):
-        return Compiler(table, scope, "subset").compile(condition_code(text, table.frame.columns))
+        return Compiler(table, scope, "subset").compile(column_or_code(text, table.frame.columns))
 
 
 def is_true(values: Any, size: int) -> Bools:

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from zamrobust.errors import InputError
-from zamrobust.formula.algebra import outcome_of, terms_of, variables_of
-from zamrobust.formula.effects import Effect, parse_effects
+from zamrobust.formula.fixed_effects import Effect, parse_effects
 from zamrobust.formula.parsed import Formula
+from zamrobust.formula.term_algebra import outcome_of, terms_of, variables_of
 from zamrobust.formula.terms import names_in
 from zamrobust.formula.tokens import positions, split
 

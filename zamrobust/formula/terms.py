@@ -26,11 +26,23 @@ def quoted_name(node: ast.AST) -> str | None:
     return None
 
 
-def names_in(code: str) -> list[str]:
-    """The variables that one factor's Python mentions. Functions that it calls do not count."""
-    nodes = list(ast.walk(ast.parse(code.strip(), mode="eval")))
+def variable_nodes(root: ast.AST) -> dict[ast.AST, str]:
+    """Each node that is a variable, with its name. Functions that are called do not count."""
+    nodes = list(ast.walk(root))
     called = {node.func for node in nodes if isinstance(node, ast.Call)}
-    return [name for node in nodes if node not in called and (name := quoted_name(node))]
+    return {node: name for node in nodes if node not in called and (name := quoted_name(node))}
+
+
+def names_in(code: str) -> list[str]:
+    """The variables that one factor's Python mentions."""
+    return list(variable_nodes(ast.parse(code.strip(), mode="eval")).values())
+
+
+def bound_names(root: ast.AST) -> set[str]:
+    """The names that lambdas and comprehensions define for themselves."""
+    nodes = list(ast.walk(root))
+    stored = {it.id for it in nodes if isinstance(it, ast.Name) and isinstance(it.ctx, ast.Store)}
+    return stored | {it.arg for it in nodes if isinstance(it, ast.arg)}
 
 
 def used_columns(terms: Any, frame: pd.DataFrame) -> tuple[str, ...]:

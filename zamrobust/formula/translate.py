@@ -144,3 +144,8 @@ def to_python(text: str, columns: Collection[str]) -> str:
         if ast.dump(ast.parse(text, mode="eval")) == ast.dump(tree):
             return text
     return ast.unparse(tree)
+
+
+def column_or_code(text: str, columns: Collection[str]) -> str:
+    """Python for a column's whole name, such as `net income`, or else for an expression."""
+    return column_code(text) if text in columns else to_python(text, columns)

@@ -14,7 +14,7 @@ from zamrobust.arrays import NO_ROWS, Bools, Ints
 from zamrobust.errors import DegenerateFitError, InputError, UnsupportedModelError
 from zamrobust.fitting.formula_options import Options
 from zamrobust.fitting.least_squares_fits import split_instruments
-from zamrobust.formula.learnt import specs_of
+from zamrobust.formula.learnt_factors import specs_of
 from zamrobust.formula.names import marked_names
 from zamrobust.formula.parsed import Formula
 from zamrobust.formula.refusals import no_complete_row

@@ -15,11 +15,18 @@ from zamrobust.errors import UnsupportedModelError
 from zamrobust.formula.categories import level_sizes
 from zamrobust.formula.columns import as_numbers
 from zamrobust.formula.expressions import Column, Compiler, columns_in, evaluate, evaluating
-from zamrobust.formula.learnt import LearntFactor, Reading, complete_rows, matrices_of, specs_of
+from zamrobust.formula.learnt_factors import (
+    LearntFactor,
+    Reading,
+    complete_rows,
+    matrices_of,
+    specs_of,
+)
 from zamrobust.formula.parsed import Formula
 from zamrobust.formula.refusals import require_finite, require_usable
-from zamrobust.formula.subset import compiled_condition, condition_code, is_true
+from zamrobust.formula.subset import compiled_condition, is_true
 from zamrobust.formula.terms import names_in, used_columns
+from zamrobust.formula.translate import column_or_code
 from zamrobust.partitioned.blocks import Block, Rows
 from zamrobust.partitioned.column_types import changed_data, codes_in, conform, survey
 from zamrobust.partitioned.dask_tasks import each, fold, gather
@@ -165,7 +172,7 @@ def make_plan(
     """The plan, the lazy partitions of the columns that it needs, and their number of rows."""
     meta = data._meta
     variables = [*used_columns([term for part in formula.parts for term in part], meta)]
-    tested = [] if subset is None else names_in(condition_code(subset, meta.columns))
+    tested = [] if subset is None else names_in(column_or_code(subset, meta.columns))
     variables = [it for it in dict.fromkeys([*variables, *tested, *formula.removed]) if it in meta]
     named = [("formula", name) for name in variables] + [("weights", weights), ("cluster", cluster)]
     for role, name in named:

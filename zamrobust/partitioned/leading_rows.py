@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zamrobust.arrays import Floats, Ints, largest
-from zamrobust.formula.ranks import Tallied, at_ranks, landmarks
+from zamrobust.formula.quantiles import Tallied, at_ranks, landmarks
 from zamrobust.partitioned.block_table import BlockTable
 from zamrobust.partitioned.blocks import Block, Rows
 

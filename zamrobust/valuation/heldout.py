@@ -8,10 +8,10 @@ import patsy
 
 from zamrobust.arrays import Floats
 from zamrobust.errors import InputError
-from zamrobust.formula.algebra import outcome_of
 from zamrobust.formula.columns import as_numbers, plain
 from zamrobust.formula.expressions import Compiler, Table
-from zamrobust.formula.learnt import learnt_in_memory
+from zamrobust.formula.learnt_factors import learnt_in_memory
+from zamrobust.formula.term_algebra import outcome_of
 from zamrobust.formula.terms import used_columns
 from zamrobust.hosts.base import Host
 from zamrobust.sample import Sample, snapshot

@@ -4,19 +4,18 @@ from argparse import Namespace
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from zamrobust._util.files import reading
 from zamrobust.cli.arguments import TEXT_OPTIONS, refuse_options
-from zamrobust.cli.console import note
-from zamrobust.cli.tables.advice import refuse_totals
-from zamrobust.cli.tables.columns import DataFile, Needs, places
-from zamrobust.cli.tables.delimited import DelimitedFile
+from zamrobust.cli.tables.decoding import UNPACK
+from zamrobust.cli.tables.delimited_text import DelimitedFile
+from zamrobust.cli.tables.needed_columns import DataFile, Needs, places
 from zamrobust.cli.tables.r_data import RFile
+from zamrobust.cli.tables.row_ids import row_labels
 from zamrobust.cli.tables.spreadsheet import Workbook
-from zamrobust.cli.tables.text import UNPACK
-from zamrobust.cli.tables.typed import ParquetFile, SpssFile, StataFile
+from zamrobust.cli.tables.totals import refuse_totals
+from zamrobust.cli.tables.typed_files import ParquetFile, SpssFile, StataFile
 from zamrobust.errors import InputError
 from zamrobust.sample import suggestion
 
@@ -75,33 +74,6 @@ def _advice(name: str, header: list[str], needs: Needs) -> str:
     return suggestion(name, filter(None, header))
 
 
-def _ids(table: pd.DataFrame, name: str) -> pd.Index:
-    ids = pd.Index(table[name])
-    if isinstance(ids, pd.CategoricalIndex):
-        ids = pd.Index(np.asarray(ids), name=name)
-    empty = ids.isna()
-    if len(ids) and empty.all():
-        raise InputError(f"--id {name}: the column is empty. Name another, or leave --id out.")
-    if not empty.any():
-        return ids
-    numbers = table.index + 1
-    first = numbers[empty][0]
-    note(f"{name!r} is empty in {empty.sum():,} rows. They go by number, as in 'row {first}'")
-    known = ids.to_series().convert_dtypes().astype("string")
-    return pd.Index(np.where(empty, "row " + numbers.astype(str), known), name=name)
-
-
-def _row_labels(table: pd.DataFrame, names: list[str]) -> pd.Index:
-    if not names:
-        return (table.index + 1).rename("row")
-    levels = [_ids(table, name) for name in names]
-    ids = pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0]
-    if not ids.is_unique:
-        repeated = "/".join(str(level[ids.duplicated()][0]) for level in levels)
-        note(f"--id {' '.join(names)} does not tell all rows apart: {repeated} is repeated")
-    return ids
-
-
 def _as_written(header: list[str], needs: Needs) -> list[str]:
     """The header in the letter case that the user wrote, where one column alone matches."""
     header = header.copy()
@@ -132,4 +104,4 @@ def read_table(
         table = file.read(_locate(path, header, needs), needs)
     if _ending(path) not in _TYPED and args.rows is None:
         refuse_totals(path, table)
-    return table.set_axis(_row_labels(table, ids))
+    return table.set_axis(row_labels(table, ids))

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from zamrobust.cli.tables.columns import Needs
+from zamrobust.cli.tables.needed_columns import Needs
 
 
 def to_series(column: pa.ChunkedArray) -> pd.Series:

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from zamrobust._util.extras import require
-from zamrobust.cli.tables.columns import Needs
 from zamrobust.cli.tables.conversions import as_dates, whole_codes, with_value_labels
+from zamrobust.cli.tables.needed_columns import Needs
 from zamrobust.errors import InputError
 
 _KNOWN_CLASSES = {

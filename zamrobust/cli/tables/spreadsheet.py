@@ -12,9 +12,9 @@ import pandas as pd
 import pyarrow as pa
 
 from zamrobust._util.extras import require
-from zamrobust.cli.tables.cells import CellReader
-from zamrobust.cli.tables.columns import HEADER_ROWS, Needs, tidy_names
+from zamrobust.cli.tables.cell_types import CellReader
 from zamrobust.cli.tables.conversions import as_dates
+from zamrobust.cli.tables.needed_columns import HEADER_ROWS, Needs, tidy_names
 from zamrobust.errors import InputError
 from zamrobust.sample import suggestion
 

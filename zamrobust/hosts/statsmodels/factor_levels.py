@@ -8,7 +8,7 @@ import patsy
 import patsy.builtins
 
 from zamrobust.arrays import Floats
-from zamrobust.formula.learnt import LearntFactor
+from zamrobust.formula.learnt_factors import LearntFactor
 from zamrobust.formula.terms import categories_of
 from zamrobust.hosts.statsmodels.factor_coding import PINNED, Coding
 from zamrobust.models.groups.grouping import Grouping

@@ -9,12 +9,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from zamrobust.cli.tables.aligned import separated
-from zamrobust.cli.tables.cells import CellReader
-from zamrobust.cli.tables.columns import Needs, tidy_names
-from zamrobust.cli.tables.header import find_header, from_header
-from zamrobust.cli.tables.parser import OddRow, Parsed, first_row, parse, top_lines
-from zamrobust.cli.tables.text import read_text
+from zamrobust.cli.tables.aligned_text import separated
+from zamrobust.cli.tables.arrow_csv import OddRow, Parsed, first_row, parse, top_lines
+from zamrobust.cli.tables.cell_types import CellReader
+from zamrobust.cli.tables.decoding import read_text
+from zamrobust.cli.tables.header_search import find_header, from_header
+from zamrobust.cli.tables.needed_columns import Needs, tidy_names
 from zamrobust.errors import InputError
 
 
@@ -26,7 +26,7 @@ class DelimitedFile:
         if header is None:
             raise InputError(f"{path} cannot be read: it has no header and no rows.")
         data = from_header(data.split(b"\n", header.line)[-1], header.sep)
-        # A comma or a space too many in every row may instead stand inside a value.
+        # An extra field in every row is R's row names, unless a comma or space could explain it.
         may_name_rows = header.sep in ("\t", ";") or bool(re.match(rb' |.*\n"', data))
         data, self._sep = (data, header.sep) if header.sep else separated(data)
         names = first_row(data, self._sep)
@@ -90,7 +90,7 @@ class DelimitedFile:
                 )
 
     def _refuse_rows_made_comments(self) -> None:
-        # Among words in the first column, #3 is one more word.
+        # A line such as #3,... is suspect only below a row that starts with a number.
         after_number = rb"(?m)^[-\d.]+[,;|\t].*\n(?=(#[-\d.].*))"
         found = re.findall(rb"(?m)^# .*", self._data) + re.findall(after_number, self._data)
         if 2 * len(found) < self._data.count(b"\n"):
@@ -142,6 +142,6 @@ def _filled_lines(data: bytes) -> int:
 
 
 def _are_row_names(cells: pd.Series) -> bool:
-    """R gives them no place in the header. They are distinct words or whole numbers."""
+    """Whether the cells are distinct words or whole numbers, as R's row names are."""
     numbers = pd.to_numeric(cells, errors="coerce")
     return bool(cells.is_unique and (numbers.dtype.kind == "i" or numbers.isna().all()))

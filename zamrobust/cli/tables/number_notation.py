@@ -1,18 +1,76 @@
-"""Refuses cells that would pass for something else, with the advice that fits the cause."""
+"""Reads numbers with a decimal point or comma, and explains cells that fail to be numbers."""
 
 import re
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from zamrobust.arrays import Floats, Ints
-from zamrobust.cli.tables.numbers import COMMA, POINT, Notation
+from zamrobust.arrays import Ints
 from zamrobust.errors import InputError
 
-_NUMBER_IN_DRESS = r"^'?[-−(<>~]?\s?\p{Sc}?\s?[-−]?\p{Nd}[\p{Nd}.,．\s\x{a0}]*[-%\p{Sc})*']*$"
+_SPACES = " '’\xa0\u202f\u2009"
+
+
+def all_match(texts: pa.ChunkedArray, regex: str) -> bool:
+    # Most columns that fail do so in their first rows.
+    parts = (texts[:100], texts)
+    return all(pc.all(pc.match_substring_regex(it, regex), min_count=0).as_py() for it in parts)
+
+
+def _cast(texts: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:
+    try:
+        # Arrow is slow to give up on a long column.
+        pc.cast(texts[:100], kind)
+        return pc.cast(texts, kind)
+    except pa.ArrowInvalid:
+        return None
+
+
+def plain_numbers(texts: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    """Numbers as programs write them, or None. Whole numbers keep all their digits."""
+    # Floats come first because Arrow reads a code such as 0x10 as an integer.
+    floats = _cast(texts, pa.float64())
+    integers = None if floats is None else _cast(texts, pa.int64())
+    return floats if integers is None else integers
+
+
+class Notation(NamedTuple):
+    """A way to write numbers. Spaces and apostrophes may mark thousands in any."""
+
+    decimal: str
+    thousands: str
+
+    @property
+    def _group(self) -> str:
+        return f"[{re.escape(self.thousands.strip())}{_SPACES}]"
+
+    @property
+    def pattern(self) -> str:
+        """Thousands come in threes, or as in India, in twos and a three."""
+        point, group = re.escape(self.decimal), self._group
+        whole = rf"\d+|[1-9]\d{{0,2}}({group}\d{{3}})+|[1-9]\d?({group}\d\d)+{group}\d{{3}}"
+        return rf"(?i)^[-+−–]?((({whole})({point}\d*)?|{point}\d+)(e[-+−]?\d+)?|inf|infinity)$"
+
+    def fits(self, texts: pa.ChunkedArray) -> bool:
+        return all_match(texts, self.pattern)
+
+    def read(self, texts: pa.ChunkedArray) -> pa.ChunkedArray:
+        """The numbers in a column that fits."""
+        if self.thousands:
+            texts = pc.replace_substring(texts, self.thousands, "")
+        texts = pc.replace_substring(texts, self.decimal, ".")
+        if (numbers := plain_numbers(texts)) is not None:
+            return numbers
+        texts = pc.replace_substring_regex(texts, f"[{_SPACES}]", "")
+        return plain_numbers(pc.replace_substring_regex(texts, "[−–]", "-"))
+
+
+POINT, COMMA = Notation(".", ","), Notation(",", ".")
+
+_DECORATED_NUMBER = r"^'?[-−(<>~]?\s?\p{Sc}?\s?[-−]?\p{Nd}[\p{Nd}.,．\s\x{a0}]*[-%\p{Sc})*']*$"
+"""Such as $12, 5% or (3.1)."""
 _CAUSES = {
     r"\(.*\)|.*\d-": "Write a negative number with a minus sign before it.",
     r".*[%$€£¥₹].*": "Save the column as plain numbers, without the sign for its unit.",
@@ -50,7 +108,7 @@ def _advice(name: str, value: str, odd: Ints, filled: Ints, notation: Notation) 
 def refuse_broken_numbers(name: str, texts: pa.ChunkedArray, notations: list[Notation]) -> None:
     """Refuses a column of text if most of its cells, or of its distinct values, are numbers."""
     distinct = pc.unique(texts).drop_null()
-    numeric = f"{POINT.pattern}|{COMMA.pattern}|{_NUMBER_IN_DRESS}"
+    numeric = f"{POINT.pattern}|{COMMA.pattern}|{_DECORATED_NUMBER}"
     if max(_share(distinct, numeric), _share(texts[:10_000], numeric)) <= 0.5:
         return
     notation = max(notations, key=lambda notation: _share(distinct, notation.pattern))
@@ -61,33 +119,3 @@ def refuse_broken_numbers(name: str, texts: pa.ChunkedArray, notations: list[Not
         f"Column {name!r} holds numbers, but row {odd[0] + 1:,} has {value[:60]!r}. "
         + _advice(name, value[:60], odd, filled, notation)
     )
-
-
-def _ends_in_sum(values: Floats) -> bool:
-    if np.count_nonzero(values) < 5 or not np.isfinite(values).all():
-        return False
-    return bool(values[-1] and np.isclose(values[-1], values[:-1].sum(), 1e-3, 0))
-
-
-def _ends_in_mean(values: Floats) -> bool:
-    above = values[:-1]
-    if len(above) < 5 or not np.isfinite(values).all():
-        return False
-    return bool(abs(values[-1] - above.mean()) < 1e-3 * above.std())
-
-
-def refuse_totals(path: Path, frame: pd.DataFrame) -> None:
-    """A spreadsheet's row of totals would pass for the most influential observation."""
-    numbers = [column.dropna() for _, column in frame.items() if column.dtype.kind in "if"]
-    sums = [column for column in numbers if _ends_in_sum(column.to_numpy(float))]
-    # One column of mixed signs may end in its own sum by chance, but hardly two.
-    found = [("sum", it) for it in sums if len(sums) > 1 or it.abs().argmax() == len(it) - 1]
-    if len(numbers) > 1 and all(_ends_in_mean(it.to_numpy(float)) for it in numbers):
-        found.append(("mean", numbers[0]))
-    for kind, column in found:
-        row = column.index[-1]
-        raise InputError(
-            f"Row {row + 1:,} of {path} looks like a total: its {column.name!r} is the {kind} of "
-            f"the rows above. Leave it out with --rows {row}, or keep it with --rows "
-            f"{frame.index[-1] + 1}."
-        )

@@ -2,14 +2,20 @@
 
 import ast
 import builtins
+import keyword
+import re
 from argparse import Namespace
 from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
 
-from zamrobust.cli.models import RequestedModel
-from zamrobust.cli.tables.columns import Needs
+from zamrobust.cli.requested_models import RequestedModel
+from zamrobust.cli.tables.needed_columns import Needs
+from zamrobust.formula.fixed_effects import effects_named
 from zamrobust.formula.functions import PROVIDED
-from zamrobust.formula.mentions import mentions
-from zamrobust.formula.terms import quoted_name
+from zamrobust.formula.syntax import parse_iv, parse_plain
+from zamrobust.formula.terms import bound_names, quoted_name, variable_nodes
+from zamrobust.formula.tokens import TOKEN
+from zamrobust.formula.translate import GRAMMAR, column_or_code
 
 _NOT_COLUMNS = {"T", "F", *PROVIDED, *dir(builtins)}
 _FACTORS = {"C", "factor", "as_factor", "relevel"}
@@ -27,7 +33,7 @@ def _has_text(nodes: Iterable[ast.AST]) -> bool:
 
 
 def _uses(node: ast.AST, needs: Needs) -> Iterator[tuple[ast.AST, set[str]]]:
-    """The operands that this step does not take as numbers, each with the set that it joins."""
+    """The node's operands that are used as text, codes or dates, each with that set of `needs`."""
     match node:
         case ast.Compare(left, _, right) if _has_text([left, *right]):
             yield from ((operand, needs.texts) for operand in [left, *right])
@@ -52,30 +58,41 @@ def _uses(node: ast.AST, needs: Needs) -> Iterator[tuple[ast.AST, set[str]]]:
 
 def _add_code(needs: Needs, code: str) -> None:
     root = ast.parse(code.strip(), mode="eval").body
-    nodes = list(ast.walk(root))
-    uses = dict(use for node in nodes for use in _uses(node, needs))
-    called = {node.func for node in nodes if isinstance(node, ast.Call)}
-    bound: set[str | None] = {it.arg for it in nodes if isinstance(it, ast.arg)}
-    bound |= {quoted_name(it.target) for it in nodes if isinstance(it, ast.comprehension)}
-    for node in nodes:
-        if node not in called and (name := quoted_name(node)) is not None:
-            is_bare = isinstance(node, ast.Name) and node is not root
-            unsure = is_bare and (name in _NOT_COLUMNS or name in bound)
-            (needs.optional if unsure else needs.required).append(name)
-            uses.get(node, needs.values).add(name)
+    uses = dict(use for node in ast.walk(root) for use in _uses(node, needs))
+    not_columns = _NOT_COLUMNS | bound_names(root)
+    for node, name in variable_nodes(root).items():
+        is_unsure = isinstance(node, ast.Name) and node is not root and name in not_columns
+        (needs.optional if is_unsure else needs.required).append(name)
+        uses.get(node, needs.values).add(name)
+
+
+def _possible_columns(text: str, header: Collection[str]) -> Iterator[str]:
+    """Words such as `class` or `first.treat`, which parse only if they are taken for columns."""
+    for token in TOKEN.finditer(text):
+        word, is_called = token[0], text[token.end() :].lstrip().startswith("(")
+        prefixes = [word[:at] for at, letter in enumerate(word) if letter == "."]
+        is_dotted = prefixes and re.match(r"[^\W\d]", word) and not is_called
+        explained = any(prefix in header or prefix in PROVIDED for prefix in prefixes)
+        if (keyword.iskeyword(word) and word not in GRAMMAR) or (is_dotted and not explained):
+            yield word
 
 
 def needs_of(
     models: Iterable[RequestedModel], args: Namespace, header: Collection[str] = ()
 ) -> Needs:
-    """What the models need of a file. Without its header, a dot stands for no column."""
-    needs = Needs()
+    """What the models need of a file. Until its header is known, a dot stands for no column."""
+    needs, absorb = Needs(), args.absorb or ()
     groups = [args.unit, *(args.cluster or ())]
     for model in models:
-        found = mentions(model.formula, header, args.subset, args.absorb or (), model.kind == "iv")
-        for code in found.codes:
-            _add_code(needs, code)
-        groups += found.effects
+        text = " + ".join([model.formula, args.subset or "", *absorb])
+        known = dict.fromkeys([*header, *_possible_columns(text, header)])
+        formula = (parse_iv if model.kind == "iv" else parse_plain)(model.formula, known)
+        for factor in formula.factors:
+            _add_code(needs, factor.code)
+        if args.subset is not None:
+            _add_code(needs, column_or_code(args.subset, known))
+        absorbed = (effect for entry in absorb for effect in effects_named(entry, known))
+        groups += chain(*formula.effects, formula.removed, *absorbed)
     needs.required += filter(None, [args.weights, *groups])
     needs.values.update(filter(None, [args.weights]))
     needs.codes.update(filter(None, groups), needs.dates)

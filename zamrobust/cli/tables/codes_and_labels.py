@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from zamrobust.cli.tables.conversions import to_series
-from zamrobust.cli.tables.numbers import all_match
+from zamrobust.cli.tables.number_notation import all_match
 from zamrobust.errors import InputError
 
 
@@ -27,7 +27,7 @@ def same_number(texts: pa.ChunkedArray, numbers: pa.ChunkedArray) -> list[str]:
 
 
 def as_codes(texts: pa.ChunkedArray, numbers: pa.ChunkedArray, shown: bool) -> pd.Series:
-    """Numbers if that loses nothing, or else the text, in the order of the numbers.
+    """Codes as numbers if that loses nothing, or else the text, in the order of the numbers.
 
     Codes that are `shown` to the user also keep a final zero, as in 1.10.
     """

@@ -26,7 +26,7 @@ def _rows_in(value: Any) -> int | None:
 
 
 def without_gaps(args: tuple[Any, ...]) -> tuple[Bools | None, list[Any]]:
-    """The rows that are present in every column among `args` (None if all are), and their args."""
+    """The rows that are complete in all columns among `args` (None for all), and `args` on them."""
     size = _rows_in(args[0]) if args else None
     columns = [arg for arg in args if size and _rows_in(arg) == size]
     missing = np.any([missing_rows(column) for column in columns], axis=0)

@@ -8,11 +8,22 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from zamrobust.cli.tables.advice import refuse_broken_numbers
-from zamrobust.cli.tables.columns import Needs
+from zamrobust.cli.tables.codes_and_labels import (
+    are_plain_integers,
+    as_codes,
+    as_labels,
+    same_number,
+)
 from zamrobust.cli.tables.conversions import to_series
-from zamrobust.cli.tables.labels import are_plain_integers, as_codes, as_labels, same_number
-from zamrobust.cli.tables.numbers import COMMA, POINT, Notation, all_match, plain_numbers
+from zamrobust.cli.tables.needed_columns import Needs
+from zamrobust.cli.tables.number_notation import (
+    COMMA,
+    POINT,
+    Notation,
+    all_match,
+    plain_numbers,
+    refuse_broken_numbers,
+)
 from zamrobust.errors import InputError
 
 # Not pandas' list, which would take a treatment arm called "None" for missing.
@@ -60,7 +71,7 @@ class CellReader:
     def _choose(
         self, texts: pa.ChunkedArray, readings: dict[Notation, pa.ChunkedArray], seen: set[Notation]
     ) -> pa.ChunkedArray | None:
-        """The one reading of a column such as 1.234 or 1,234, given the notations `seen`."""
+        """The numbers in a column such as 1,234, or None if its mark is still in doubt."""
         first, *others = readings.values()
         if not others or first.equals(others[0]):
             return first

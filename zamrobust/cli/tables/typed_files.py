@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from zamrobust._util.extras import require
 from zamrobust.cli.console import note
-from zamrobust.cli.tables.columns import Needs
 from zamrobust.cli.tables.conversions import to_series, whole_codes, with_value_labels
+from zamrobust.cli.tables.needed_columns import Needs
 
 
 def _without_empty_text(table: pd.DataFrame) -> pd.DataFrame:

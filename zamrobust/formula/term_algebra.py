@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 import patsy
 
 from zamrobust.errors import InputError
-from zamrobust.formula.factor import Factor
+from zamrobust.formula.parsed import Factor
 from zamrobust.formula.terms import names_in
 from zamrobust.formula.tokens import OPERATORS, outside_calls, positions
 from zamrobust.formula.translate import column_code, to_python

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from zamrobust.cli.tables.parser import first_row, parse, top_lines
+from zamrobust.cli.tables.arrow_csv import first_row, parse, top_lines
 
 
 def _starts(lines: list[str]) -> list[int]:
@@ -40,7 +40,7 @@ def _by_position(lines: list[str]) -> list[list[str]] | None:
         or any(re.fullmatch(r"[-\d.,]+ +[-\d., ]+", cell) for cell in last)
     ):
         return None
-    # Names that one gap does not part in every line are not above their columns.
+    # Two names within one column show that the header is not aligned with the rows.
     return None if len(starts) < 2 or any("  " in name for name in rows[0]) else rows
 
 

@@ -30,10 +30,9 @@ from zamrobust.formula.expressions import (
     evaluate,
     evaluating,
 )
-from zamrobust.formula.factor import Factor
 from zamrobust.formula.functions import categorical
-from zamrobust.formula.gaps import missing_rows
-from zamrobust.formula.parsed import Formula
+from zamrobust.formula.missing_values import missing_rows
+from zamrobust.formula.parsed import Factor, Formula
 from zamrobust.formula.refusals import MOST_LEVELS, require_few_levels
 from zamrobust.formula.stateful import portable
 
@@ -57,7 +56,10 @@ class _Evaluated(dict[str, Values]):
 
 @dataclass(frozen=True, eq=False)
 class LearntFactor:
-    """It gives any rows the same coding, and follows patsy's protocol for factors."""
+    """A factor with its levels and state fixed, so that new rows are coded as the fitted ones.
+
+    It follows patsy's protocol for factors.
+    """
 
     written: Factor
     expression: Any
@@ -135,7 +137,7 @@ class LearntFactor:
         return Reading(categories.categories_in(column), kind == "categories")
 
     def summary(self, reading: Reading) -> Reading:
-        """What `settled` needs of a reading."""
+        """The reading without its rows: its levels or width, which is all that `settled` needs."""
         if len(getattr(reading.values, "categories", ())) > MOST_LEVELS and self.levels is None:
             self._require_categories(reading.values.categories, reading.is_declared)
         return reading._replace(values=reading.values[:0].copy())
@@ -168,7 +170,7 @@ class LearntFactor:
         self._require_categories(levels, found[0].is_declared)
         if isinstance(self.expression, Column) and frame[self._label].dtype.kind in "iu":
             levels = categories.whole_levels(levels, self._label)
-        # These find their categories anew on each run.
+        # These calls take their levels from the rows, so a refit may find fewer.
         is_found = any(it in self.code for it in ("factor(", "astype", "Categorical("))
         is_declared, is_logical = found[0].is_declared and not is_found, found[0].is_logical
         return replace(self, levels=levels.tolist(), is_declared=is_declared, is_logical=is_logical)
@@ -189,11 +191,14 @@ class LearntFactor:
         return self.coded(self.read(self.value(columns)))
 
     def drops_unused(self, is_selection: bool) -> bool:
-        """As in R. `C()` and logicals keep such levels, as in patsy, unless rows are selected."""
+        """Whether levels that no fitted row has are left out, as in R.
+
+        `C()` and logicals keep them, as in patsy, unless a subset or zero weights select the rows.
+        """
         return self.levels is not None and (is_selection or not (self.in_c or self.is_logical))
 
     def with_only(self, sizes: Ints) -> "LearntFactor":
-        """Without the levels of size zero."""
+        """The factor with only those levels that have rows, given the size of each."""
         pairs = list(zip(self.levels or (), sizes > 0 if sizes.any() else sizes == 0, strict=True))
         used, unused = ([level for level, has in pairs if has == it] for it in (True, False))
         return replace(self, levels=used, unused=unused)

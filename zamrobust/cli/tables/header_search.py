@@ -5,11 +5,12 @@ import re
 from itertools import islice
 from typing import NamedTuple
 
-from zamrobust.cli.tables.aligned import single_spaced
-from zamrobust.cli.tables.columns import HEADER_ROWS, Needs, tidy_names
-from zamrobust.cli.tables.parser import first_row, parse
+from zamrobust.cli.tables.aligned_text import single_spaced
+from zamrobust.cli.tables.arrow_csv import first_row, parse
+from zamrobust.cli.tables.needed_columns import HEADER_ROWS, Needs, tidy_names
 
 _SEPARATORS = ",;\t|"
+# Enough to tell a header from a title, and few enough to parse with every separator.
 _SAMPLE_LINES = 10
 _MOST_CANDIDATES = 10
 

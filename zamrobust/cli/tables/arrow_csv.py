@@ -73,8 +73,8 @@ def top_lines(data: bytes) -> bytes:
 
 
 def first_row(data: bytes, sep: str) -> list[str]:
-    """Its fields, however many they are."""
-    # No row is this narrow, so Arrow reports how wide the first one is.
+    """The fields of the first row."""
+    # Arrow must be told a width. With one field added, the row exceeds 1 and its width is reported.
     [row, *_] = parse(b"x" + sep.encode() + top_lines(data), sep, 1).odd
     table = parse(f"{row.text}\n".encode(), sep, row.width).table
     return [column[0].as_py() for column in table.columns[1:]]

@@ -1,0 +1,76 @@
+"""Audits fits as the options of "the audit" ask, and sends the result where "the output" says."""
+
+import re
+from argparse import Namespace
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from zamrobust.api.batch import audit_many
+from zamrobust.api.fit import Fit
+from zamrobust.api.table import AuditTable
+from zamrobust.cli.arguments import given
+from zamrobust.cli.output import Output, name_rows
+from zamrobust.cli.requested_models import MODEL_OPTIONS
+from zamrobust.errors import InputError, ZamrobustError
+from zamrobust.question.instrument_tests import anderson_rubin, first_stage
+from zamrobust.question.wald_tests import joint
+
+_QUESTION = ("targets", "level", "null", "unit", "max_share", "method", "certify")
+_KEYWORDS = re.compile(
+    rf"\b({'|'.join(name for name in MODEL_OPTIONS + _QUESTION if name != 't')})="
+    r"(?:(?=\S)(?![,.])()|)"
+)
+
+
+@contextmanager
+def in_command_terms(prefix: str = "") -> Iterator[None]:
+    """The library's messages name keyword arguments. Here the user has options."""
+    try:
+        yield
+    except ZamrobustError as error:
+        message = _KEYWORDS.sub(
+            lambda found: f"--{found[1].replace('_', '-')}{' ' * (found[2] is not None)}",
+            str(error),
+        )
+        raise InputError(prefix + message) from error
+
+
+def _asked(args: Namespace) -> Any:
+    """What `Fit.audit` takes: one quantity, a list of them, or None for every coefficient."""
+    asked = [*(args.param or ()), *map(joint, args.joint or ())]
+    if args.anderson_rubin:
+        asked.append(anderson_rubin(args.anderson_rubin))
+    if args.first_stage_below is not None:
+        asked.append(first_stage(below=args.first_stage_below))
+    return asked[0] if len(asked) == 1 else asked or None
+
+
+class AuditRequest:
+    """Made before any model is fitted, so that a bad option or destination wastes no work.
+
+    `source` is the input file, which the output may not replace.
+    """
+
+    def __init__(self, args: Namespace, source: Path) -> None:
+        self._output, self._common_target = Output(args, source), args.common_set
+        self._options = given(args, _QUESTION)
+        if args.common_set is not None:
+            self._options.setdefault("targets", args.common_set)
+        with in_command_terms():
+            self._param = _asked(args)
+
+    def answer(self, fits: Mapping[str, Fit], legend: str = "") -> None:
+        """Audit the fits. Several give one table, by their labels and below the legend."""
+        result: Any
+        if len(fits) == 1:
+            result = next(iter(fits.values())).audit(self._param, **self._options)
+        else:
+            result = audit_many(fits, self._param, **self._options)
+        audits = result if isinstance(result, Mapping) else {result.param: result}
+        rows = [name_rows(audit, label) for label, audit in audits.items()]
+        if self._common_target is not None:
+            result = AuditTable(audits).common_set(self._common_target)
+            rows = [name_rows(next(iter(audits.values())), "all", {result.target: result})]
+        self._output.send(result, before=legend, after="\n".join(filter(None, rows)))
