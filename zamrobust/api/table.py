@@ -5,11 +5,15 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
+
 from zamrobust.api.audits import Audit, subject_of
 from zamrobust.api.common import CommonSet
 from zamrobust.api.common_set_search import find_common_set
 from zamrobust.api.output_formats import Exportable
+from zamrobust.api.table_report import write_report
 from zamrobust.errors import InputError
+from zamrobust.report import overview
 from zamrobust.report.audit_tables import table_of_many
 from zamrobust.report.markup.plain_table import Table
 from zamrobust.report.omissions import Omissions
@@ -65,11 +69,36 @@ class AuditTable(Exportable, Mapping[str, Audit]):
         return len(self._audits)
 
     def _table(self, columns: Choice, *, paper: bool) -> Table:
-        table = table_of_many(self._subjects, columns, paper=paper)
+        if paper or columns is not None or 0 < len(self) <= overview.FEW_AUDITS:
+            table = table_of_many(self._subjects, columns, paper=paper)
+        else:
+            ordered = overview.by_fragility(self._subjects)
+            table = overview.overview_table(ordered, overview.line_names(ordered))
         return replace(table, notes=[*table.notes, *self._omissions.lines()])
 
     def _json_fields(self) -> dict[str, Any]:
         return self._omissions.json_fields()
+
+    def overview(self) -> pd.DataFrame:
+        """One row for each audit: the significant results first, and the most fragile first.
+
+        Returns:
+            The `label`, `param`, `estimate`, `se`, `pvalue`, `significant`, `nobs`, `unit` and
+            `n_units`; for each target, columns such as `sign_n_drop`, `sign_share` and
+            `sign_lower_bound`; and `largest_share` and `concentrated`. All are as in `to_frame`.
+        """
+        return overview.overview_frame(self._subjects)
+
+    def to_report(
+        self, format: str = "html", *, title: str = "Sensitivity to dropping data"
+    ) -> str:
+        """One document that needs no other file: the overview, and then each result in full.
+
+        Args:
+            format: `"html"` for a page, or `"latex"` for an appendix that compiles by itself.
+            title: Plain text.
+        """
+        return write_report(self._audits, self._omissions, format, title)
 
     def common_set(self, target: str = "significance") -> CommonSet:
         """Find few rows, or groups, that meet this target in every audit at once.

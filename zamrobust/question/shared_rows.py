@@ -78,7 +78,9 @@ def _same_rows(first: pd.DataFrame, second: pd.DataFrame, are_frames: bool) -> b
         return tuple(column.astype(object).where(column.notna(), None))
 
     names = first.columns.intersection(second.columns) if are_frames else []
-    agreeing = sum(values(first[name]) == values(second[name]) for name in names)
+    agreeing = sum(
+        first[it].equals(second[it]) or values(first[it]) == values(second[it]) for it in names
+    )
     if 0 < agreeing == min(first.shape[1], second.shape[1]):
         return True
     if 2 * agreeing < len(names):
@@ -127,6 +129,15 @@ def _rows(questions: Mapping[str, Question]) -> Overlap:
         overlap = _merged([sample.labels for sample in samples])
     _require_same_rows(questions, overlap)
     return overlap
+
+
+def have_same_rows(first: Question, second: Question) -> bool:
+    """Whether the fits share some rows, and their data show that a label is one row in both."""
+    try:
+        overlap = _rows({"first": first, "second": second})
+    except InputError:
+        return False
+    return len(overlap.labels) < sum(map(len, overlap.ids))
 
 
 def overlap_of(questions: Mapping[str, Question]) -> Overlap:

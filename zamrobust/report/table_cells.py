@@ -31,6 +31,7 @@ _SEARCHED = [key for key in HEADERS if key not in _APPROXIMATED[1:]]
 
 FOUND = "the smallest set found, confirmed by a refit"
 BOUND = "At least: it is proved that no smaller set does it."
+BEYOND = "*: a confirmed set that is larger than the search's limit."
 
 
 def _default(subjects: Subjects) -> list[str]:

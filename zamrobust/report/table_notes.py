@@ -116,7 +116,7 @@ def _reading(subjects: Subjects, keys: Collection[str]) -> Iterator[str]:
         limits = '"Not found" proves nothing: the search went up to {} of the sample.'
         yield _note(short, lambda it: f"{100 * it.result.settings.max_share:g}%", limits)
         if any(audit.beyond_limit for audit in audits):
-            yield "*: a confirmed set that is larger than the search's limit."
+            yield table_cells.BEYOND
         if not all(map(wording.searched, audits)):
             yield "Where only the approximation was asked for, no search was made."
     yield table_cells.BOUND * ("lower_bound" in keys)

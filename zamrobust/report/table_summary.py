@@ -31,15 +31,9 @@ class _Case(NamedTuple):
         return f"{count} ({number_formats.percent(self.share)}) in {self.label}"
 
 
-def _goal(case: _Case) -> str:
-    """The target, as what a set does to a result."""
-    name = wording.target_name(case.audit, case.finding.target)
-    return {
-        "flip sign": "flip the sign",
-        "cross null": "cross the null",
-        "significant flip": "reach significance with the opposite sign",
-        "significant cross": "reach significance across the null",
-    }.get(name, name)
+def _cases(subjects: Subjects) -> list[_Case]:
+    audits = {str(label): subject.result for label, subject in subjects.items()}
+    return [_Case(at, it, one) for at, it in audits.items() for one in it.findings.values()]
 
 
 def _found(goal: str, cases: list[_Case]) -> Iterator[str]:
@@ -68,7 +62,8 @@ def _target(goal: str, cases: list[_Case], total: int) -> Iterator[str]:
         yield f"No set was found{f' to {goal}' * (not found)} in {wording.some_of(unfound, total)}."
 
 
-def _caveats(cases: list[_Case], total: int) -> Iterator[str]:
+def caveats(subjects: Subjects) -> Iterator[str]:
+    cases, total = _cases(subjects), len(subjects)
     unproved = [
         it for it in cases if not it.best.n_drop and it.finding.lower_bound < it.audit.n_units
     ]
@@ -91,14 +86,11 @@ def _caveats(cases: list[_Case], total: int) -> Iterator[str]:
 
 
 def summarize_table(subjects: Subjects) -> Prose:
-    audits, total = {str(at): subject.result for at, subject in subjects.items()}, len(subjects)
-    cases = [
-        _Case(at, it, finding) for at, it in audits.items() for finding in it.findings.values()
-    ]
+    cases, total = _cases(subjects), len(subjects)
     by_goal: dict[str, list[_Case]] = {}
     for case in sorted(cases, key=lambda case: case.finding.target != "significance"):
-        by_goal.setdefault(_goal(case), []).append(case)
-    tested = [audit for audit in audits.values() if not wording.has_threshold(audit)]
+        by_goal.setdefault(wording.goal(case.audit, case.finding.target), []).append(case)
+    tested = [it.result for it in subjects.values() if not wording.has_threshold(it.result)]
     significant = sum(audit.significant for audit in tested)
     sizes = {number_formats.test_size(audit) for audit in tested}
     level = f" at the {sizes.pop()} level" if len(sizes) == 1 else ""
@@ -108,7 +100,7 @@ def summarize_table(subjects: Subjects) -> Prose:
         f"significant{level}." * bool(tested),
         *(text for goal, some in by_goal.items() for text in _target(goal, some, total)),
         "A refit confirms every set." * any(case.best.n_drop for case in cases),
-        *_caveats(cases, total),
+        *caveats(subjects),
         f"In {wording.some_of(zeros, total)}, {wording.ZERO_WEIGHTS}." * bool(zeros),
         *who_carries.of_many(subjects),
     ]

@@ -48,6 +48,9 @@ def of_units(sample: Sample, labels: pd.Index, noun: str, conjunction: str = "an
 
     Where the column has none, the `noun` stands in for it.
     """
+    if labels.names == ["row", "label"]:
+        # A Dask frame's labels may repeat, so its rows go by their numbers.
+        labels, noun = labels.get_level_values("row").rename(None), "row"
     names = of_labels(sample, labels.sort_values() if labels.dtype.kind in "iufM" else labels)
     text = wording.listed(names, conjunction)
     if not text[:1].isdigit():
@@ -57,7 +60,7 @@ def of_units(sample: Sample, labels: pd.Index, noun: str, conjunction: str = "an
     return f"{lead}{'s' * is_plural} {text}"
 
 
-def _members(dropped: Dropped) -> pd.Index:
+def members(dropped: Dropped) -> pd.Index:
     return dropped.rows if dropped.groups is None else dropped.groups
 
 
@@ -65,7 +68,7 @@ def of_set(audit: AuditResult, dropped: Dropped, noun: str = "labelled") -> str:
     """The members of a small set, and nothing for any other. The default `noun` follows a count."""
     if dropped.n_drop is None or dropped.n_drop > SMALL:
         return ""
-    return of_units(audit.sample, _members(dropped), noun)
+    return of_units(audit.sample, members(dropped), noun)
 
 
 def singles(subject: Subject, target: str) -> str:
@@ -78,7 +81,7 @@ def singles(subject: Subject, target: str) -> str:
         return f"Other single {noun}s may do it too."
     if len(labels) < 2:
         return f"No other single {noun} does."
-    others = labels[~labels.isin(_members(audit[target]))]
+    others = labels[~labels.isin(members(audit[target]))]
     # Rows that share a label cannot be told apart by it.
     if len(labels) > SMALL or len(others) != len(labels) - 1:
         return f"Any one of {len(labels):,} {noun}s does it."

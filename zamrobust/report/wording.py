@@ -92,6 +92,17 @@ def target_name(audit: AuditResult, target: str) -> str:
     return flip if target == "sign" else f"significant {flip.split()[0]}"
 
 
+def goal(audit: AuditResult, target: str) -> str:
+    """The target, as what a set does to a result."""
+    name = target_name(audit, target)
+    return {
+        "flip sign": "flip the sign",
+        "cross null": "cross the null",
+        "significant flip": "reach significance with the opposite sign",
+        "significant cross": "reach significance across the null",
+    }.get(name, name)
+
+
 def side(audit: AuditResult, opposite: bool = False) -> str:
     """Where the estimate lies, or where a flip would take it."""
     above = (audit.estimate > audit.null) != opposite

@@ -47,6 +47,15 @@ def escape_latex(text: str) -> str:
     return re.sub(r"-(?=-)", "-{}", quoted.translate(str.maketrans(_LATEX)))
 
 
+def escape_latex_code(line: str) -> str:
+    """For a typewriter font, in which each mark must come out as it was typed."""
+    marks = {char: rf"\symbol{{{ord(char)}}}" for char in "\\&%$#_{}~^"}
+    # The braces part what would be ligatures.
+    marks |= {char: char + "{}" for char in "-<>,"}
+    marks |= {"'": r"\textquotesingle{}", "`": _LATEX["`"], " ": "\\ "}
+    return one_line(line).translate(str.maketrans(_LATEX | {'"': '"'} | marks))
+
+
 def escape_html(text: str) -> str:
     # MathJax looks for its delimiters only within one element.
     return re.sub(r"[$\\]", r"<span>\g<0></span>", html.escape(text))

@@ -1,7 +1,7 @@
 """One table of plain strings, rendered as text, Markdown, LaTeX and HTML."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate, zip_longest
 from numbers import Integral, Real
 from typing import Any
@@ -42,7 +42,8 @@ font-variant-numeric:tabular-nums">
 <td style="{{ styles[loop.index0] }}\
 {{ ';padding-left:1.8em' if loop.first and indented(at) }}\
 {{ ';white-space:nowrap' if loop.first and cell|length < 20 }}">\
-{{ cell|text }}</td>
+{% if loop.first and cell in table.links %}\
+<a href="#{{ table.links[cell]|e }}">{{ cell|text }}</a>{% else %}{{ cell|text }}{% endif %}</td>
 {%- endfor %}
 </tr>
 {% endfor %}
@@ -86,6 +87,8 @@ class Table:
     notes: Sequence[str] = ()
     heads: Sequence[int] = ()
     """The rows that head a panel. If there are any, the other rows are indented."""
+    links: Mapping[str, str] = field(default_factory=dict)
+    """In HTML, the place on the page that a row's first cell leads to, by that cell's text."""
 
     def __post_init__(self) -> None:
         self.headers = [one_line(header) for header in self.headers]

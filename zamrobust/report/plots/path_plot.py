@@ -152,12 +152,18 @@ def _draw_brackets(ax: Axes, audit: AuditResult, last: int) -> float:
 
 
 def plot_path(
-    audit: AuditResult, trace: Callable[..., pd.DataFrame], ax: Axes | None, max_drop: int | None
+    audit: AuditResult,
+    trace: Callable[..., pd.DataFrame],
+    ax: Axes | None,
+    max_drop: int | None,
+    sizes: int = _SIZES,
 ) -> Axes:
     if max_drop is not None:
         require_count(max_drop, "max_drop")
     last = min(max_drop or _extent(audit), audit.n_units - 1)
-    grid = np.linspace(0, last, _SIZES if audit.nobs < _LARGE else _SIZES_IF_LARGE).round()
+    grid = np.linspace(
+        0, last, sizes if audit.nobs < _LARGE else min(sizes, _SIZES_IF_LARGE)
+    ).round()
     found = [finding.n_drop or 0 for finding in audit.findings.values()]
     path = trace(sizes=[*grid.astype(int), *(size for size in found if size <= last)])
     path = path[path.direction.isin(_directions(audit))].sort_values("n_drop")
