@@ -539,6 +539,7 @@ def test_a_name_and_values_of_two_words_shift_no_aligned_column(run, justify):
         tablefmt="plain", index=False, disable_numparse=True, stralign=justify
     )
     assert run(content) == expected()
+    assert "one value or several" in run(content.replace("New York", "Sector 9"))
 
 
 def test_a_regressor_that_is_compared_with_text(run):

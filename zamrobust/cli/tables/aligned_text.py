@@ -51,10 +51,17 @@ def _has_values_of_several_words(sample: bytes) -> bool:
     """
     names, *rows = _by_position(sample.decode().split("\n")) or [[]]
     phrases = [it for row in rows for it in zip(names, row, strict=False) if " " in it[1]]
-    # A wide gap or a number inside a cell shows that the header is not above its columns.
-    if any(re.search(r'  |"|(^| )[-+]?[\d.,]+( |$)', cell) for _, cell in phrases):
+    # A wide gap or two numbers in one cell show that the header is not above its columns.
+    if any(re.search(r'  |"|^[-+\d., ]+$', cell) for _, cell in phrases):
         return False
-    return any(len(name.split()) == 1 for name, _ in phrases)
+    phrases = [(name, cell) for name, cell in phrases if len(name.split()) == 1]
+    for name, cell in phrases:
+        if re.search(r"(^| )[-+]?[\d.,]+( |$)", cell):
+            raise ValueError(
+                f"{cell!r}, under {name!r}, could be one value or several. Put quotes around "
+                "names and values that hold spaces, or save the file with commas or tabs"
+            )
+    return bool(phrases)
 
 
 def single_spaced(data: bytes) -> bytes:
@@ -68,8 +75,8 @@ def separated(data: bytes) -> tuple[bytes, str]:
     data = re.sub(rb"\n([-= ]+|# .*)(?=\n|$)", b"\n", data)
     spaced = single_spaced(data)
     needs_positions = b"  " in data and (
-        _has_values_of_several_words(top_lines(data))
-        or parse(spaced, " ", len(first_row(spaced, " ")), [0]).odd
+        parse(spaced, " ", len(first_row(spaced, " ")), [0]).odd
+        or _has_values_of_several_words(top_lines(data))
     )
     if needs_positions and (rows := _by_position(data.decode().split("\n"))):
         return "\n".join(map("\t".join, rows)).encode(), "\t"
