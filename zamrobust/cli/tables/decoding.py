@@ -10,8 +10,6 @@ from pathlib import Path
 from zipfile import ZipFile
 
 import charset_normalizer
-import numpy as np
-import pyarrow as pa
 
 from zamrobust.cli.console import note
 from zamrobust.errors import InputError
@@ -36,16 +34,6 @@ UNPACK: dict[str, Callable[[bytes], bytes]] = {
 }
 
 
-def _is_utf8(data: bytes) -> bool:
-    try:
-        # Arrow checks the bytes where they are, many times faster than they could be decoded.
-        offsets = pa.py_buffer(np.array([0, len(data)], dtype=np.int64))
-        pa.LargeStringArray.from_buffers(1, offsets, pa.py_buffer(data)).validate(full=True)
-    except pa.ArrowInvalid:
-        return False
-    return True
-
-
 def _encoding(path: Path, data: bytes) -> str:
     """The first of the usual encodings in which all the bytes are valid."""
     readings = charset_normalizer.from_bytes(
@@ -66,7 +54,7 @@ def _encoding(path: Path, data: bytes) -> str:
 def read_text(path: Path, encoding: str | None) -> bytes:
     """The file as UTF-8, with plain line ends and no byte-order mark."""
     data = UNPACK.get(path.suffix.lower(), bytes)(path.read_bytes())
-    encoding = encoding or ("utf_8" if _is_utf8(data) else _encoding(path, data))
+    encoding = encoding or _encoding(path, data)
     if encoding != "utf_8":
         data = data.decode(encoding).encode()
     data = data.removeprefix(codecs.BOM_UTF8)
