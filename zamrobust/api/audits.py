@@ -19,7 +19,6 @@ from zamrobust.report.frames_and_json import concentration_frame
 from zamrobust.report.markup.plain_table import Table
 from zamrobust.report.subject import Subject
 from zamrobust.report.table_cells import Choice
-from zamrobust.search.extreme_path import trace_path
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -93,10 +92,7 @@ class Audit(Exportable, ShowsFields):
             refit's `estimate`, `se`, `ci_low` and `ci_high`, its `change` from the full sample,
             the linear approximation's `predicted` estimate, and the dropped `positions`.
         """
-        found = [finding.positions for finding in self.result.findings.values() if finding.n_drop]
-        known = [*map(self._subject.question.units.holding, found)]
-        with self._subject.question.estimand.budget.completing("The path"):
-            return trace_path(self._subject.question, known, max_drop, sizes)
+        return self._subject.path(max_drop, sizes)
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each target."""
@@ -157,7 +153,7 @@ class Audit(Exportable, ShowsFields):
         """
         from zamrobust.report.plots.path_plot import plot_path
 
-        return plot_path(self.result, self.path, ax, max_drop)
+        return plot_path(self._subject, ax, max_drop)
 
     def plot_leverage(self, target: str | None = None, ax: "Axes | None" = None) -> "Axes":
         """Residual against signed leverage, with a target's rows or groups marked."""

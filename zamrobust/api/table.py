@@ -11,10 +11,10 @@ from zamrobust.api.audits import Audit, subject_of
 from zamrobust.api.common import CommonSet
 from zamrobust.api.common_set_search import find_common_set
 from zamrobust.api.output_formats import Exportable
-from zamrobust.api.table_report import write_report
 from zamrobust.errors import InputError
 from zamrobust.report import overview
 from zamrobust.report.audit_tables import table_of_many
+from zamrobust.report.full_report import write_report
 from zamrobust.report.markup.plain_table import Table
 from zamrobust.report.omissions import Omissions
 from zamrobust.report.table_cells import Choice
@@ -98,7 +98,7 @@ class AuditTable(Exportable, Mapping[str, Audit]):
             format: `"html"` for a page, or `"latex"` for an appendix that compiles by itself.
             title: Plain text.
         """
-        return write_report(self._audits, self._omissions, format, title)
+        return write_report(self._subjects, self._omissions, format, title)
 
     def common_set(self, target: str = "significance") -> CommonSet:
         """Find few rows, or groups, that meet this target in every audit at once.

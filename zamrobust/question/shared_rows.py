@@ -132,7 +132,10 @@ def _rows(questions: Mapping[str, Question]) -> Overlap:
 
 
 def have_same_rows(first: Question, second: Question) -> bool:
-    """Whether the fits share some rows, and their data show that a label is one row in both."""
+    """Whether the fits' data show that they come from one frame."""
+    ours, theirs = first.sample.source, second.sample.source
+    if ours is not None and theirs is not None and ours.equals(theirs):
+        return True
     try:
         overlap = _rows({"first": first, "second": second})
     except InputError:

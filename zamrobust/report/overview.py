@@ -11,6 +11,7 @@ from zamrobust.question.recurring_units import recurrences
 from zamrobust.report import (
     number_formats,
     table_cells,
+    table_notes,
     table_summary,
     unit_names,
     wording,
@@ -23,7 +24,6 @@ FEW_AUDITS = 5
 """A table of more prints as its overview. Five audits in full fill a screen."""
 _SMALL_SHARE = 0.01
 """The share by which Broderick, Giordano and Meager call a result sensitive."""
-_NAMED = 3
 _OF_AUDIT = ["label", "param", "estimate", "se", "pvalue", "significant", "nobs", "unit", "n_units"]
 _OF_TARGET = ["n_drop", "share", "lower_bound"]
 
@@ -98,17 +98,18 @@ def _recurring(subjects: Subjects) -> Iterator[str]:
     sets = {label: unit_names.members(finding) for label, finding in firsts.items()}
     for audits, units, counts in recurrences({at: subjects[at].question for at in sets}, sets):
         audit = subjects[audits[0]].result
-        noun, named = wording.noun(audit), min(len(units), _NAMED)
-        parts = [
-            f"{unit_names.of_units(audit.sample, units[[at]], noun)} in {counts[at]:,}"
-            for at in range(named)
-        ]
-        if len(units) > named:
-            parts.append(f"{len(units) - named:,} more in at least {counts[-1]:,}")
-        which = f"the {len(audits):,} results that share their data with {audits[0]}"
-        if len(audits) == len(sets):
-            which = f"{len(audits):,} results"
-        yield f"The same {noun}s keep turning up in the sets of {which}: {wording.listed(parts)}."
+        noun, named, parts = wording.noun(audit), counts[: unit_names.SMALL], []
+        for count in dict.fromkeys(named):
+            some = units[[at for at, times in enumerate(named) if times == count]]
+            verb = "is" if len(some) == 1 else "are"
+            parts.append(f"{unit_names.of_units(audit.sample, some, noun)} {verb} in {count:,}")
+        if more := len(units) - len(named):
+            parts.append(f"{more:,} more in at least {counts[-1]:,}")
+        where = f" on the data of {audits[0]}" * (len(audits) < len(sets))
+        yield (
+            f"The same {noun}s keep turning up. Of the sets for {len(audits):,} results{where}, "
+            f"{'; '.join(parts)}."
+        )
 
 
 def line_names(subjects: Subjects) -> dict[str, str]:
@@ -146,6 +147,7 @@ def _key(subjects: Subjects, targets: list[str], lines: list[dict[str, str]]) ->
     names = wording.listed([target.title() for target in targets])
     yield f"{names}: how many to drop to change it, in {table_cells.FOUND}."
     yield table_cells.BOUND
+    yield table_notes.of_tests(subjects)
     yield "g: whole groups are counted and dropped." * any(audit.unit for audit in audits)
     yield table_cells.BEYOND * ("*" in shown)
     yield '"Few": few rows or clusters carry the estimate.' * ("few" in shown)

@@ -1,7 +1,7 @@
 """What the reports are about: an audit's result, and the further facts that they may show."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,6 +15,7 @@ from zamrobust.hosts.fit_description import FitDescription
 from zamrobust.hosts.provenance import Provenance
 from zamrobust.influence.concentration import Concentration, concentrations
 from zamrobust.question.question import Question
+from zamrobust.search.extreme_path import DIRECTIONS, trace_path
 
 # Reports refit to list single units if that takes no more than so many refits, or so much work.
 _FEW_REFITS, _SINGLES_WORK, _SINGLE_OVERHEAD = 60, 1e8, 300_000
@@ -41,6 +42,17 @@ class Subject:
             return concentrations(self.question)
         except UnsupportedModelError:
             return {}
+
+    def path(
+        self,
+        max_drop: int | None,
+        sizes: Sequence[int] | None,
+        directions: Collection[str] = tuple(DIRECTIONS),
+    ) -> pd.DataFrame:
+        found = [finding.positions for finding in self.result.findings.values() if finding.n_drop]
+        known = [*map(self.question.units.holding, found)]
+        with self.question.estimand.budget.completing("The path"):
+            return trace_path(self.question, known, max_drop, sizes, directions)
 
     def singles(self, target: str, most_refits: float = math.inf) -> tuple[pd.Index, int]:
         """The units that each meet the target alone, and how many more were left undecided."""

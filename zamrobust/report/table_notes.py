@@ -125,18 +125,22 @@ def _reading(subjects: Subjects, keys: Collection[str]) -> Iterator[str]:
     yield _note(subjects, _unidentified, sizes)
 
 
+def of_tests(subjects: Subjects) -> str:
+    tested = {at: it for at, it in subjects.items() if not wording.has_threshold(it.result)}
+    return _note(tested, _test, "Significance is {}.")
+
+
 def of_fits(subjects: Subjects) -> str:
     """What a journal asks of any table of regressions: errors, weights, effects and level."""
     # The number of clusters would set nearly every fit of a long table apart.
     alike = len({it.fit_description.clusters for it in subjects.values()} - {""}) == 1
-    tested = {at: it for at, it in subjects.items() if not wording.has_threshold(it.result)}
     fits = {label: subject.fit_description for label, subject in subjects.items()}
     sentences = (
         _note(fits, lambda fit: fit.errors_in_full if alike else fit.errors),
         _note(fits, lambda fit: fit.weights),
         _note(fits, lambda fit: wording.ZERO_WEIGHTS * bool(fit.zero_weights)),
         _note(fits, lambda fit: fit.effects),
-        _note(tested, _test, "Significance is {}."),
+        of_tests(subjects),
     )
     return " ".join(filter(None, sentences))
 

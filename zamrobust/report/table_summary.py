@@ -83,6 +83,8 @@ def caveats(subjects: Subjects) -> Iterator[str]:
     for sentence, applies in troubles.items():
         if labels := list(dict.fromkeys(case.label for case in cases if applies(case))):
             yield sentence.format(wording.some_of(labels, total))
+    zeros = [label for label, it in subjects.items() if it.fit_description.zero_weights]
+    yield f"In {wording.some_of(zeros, total)}, {wording.ZERO_WEIGHTS}." * bool(zeros)
 
 
 def summarize_table(subjects: Subjects) -> Prose:
@@ -94,14 +96,12 @@ def summarize_table(subjects: Subjects) -> Prose:
     significant = sum(audit.significant for audit in tested)
     sizes = {number_formats.test_size(audit) for audit in tested}
     level = f" at the {sizes.pop()} level" if len(sizes) == 1 else ""
-    zeros = [label for label, it in subjects.items() if it.fit_description.zero_weights]
     sentences = [
         f"Of {total:,} results, {significant:,} {'is' if significant == 1 else 'are'} "
         f"significant{level}." * bool(tested),
         *(text for goal, some in by_goal.items() for text in _target(goal, some, total)),
         "A refit confirms every set." * any(case.best.n_drop for case in cases),
         *caveats(subjects),
-        f"In {wording.some_of(zeros, total)}, {wording.ZERO_WEIGHTS}." * bool(zeros),
         *who_carries.of_many(subjects),
     ]
     return prose_of(sentences if total else [])

@@ -1,6 +1,6 @@
 """The most extreme estimate found for each number of units dropped."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from zamrobust.question.targets import CrossNull
 from zamrobust.search.descent import Climber, Style
 from zamrobust.search.refits import Refits, Trial
 
+DIRECTIONS = {"decrease": -1, "increase": 1}
 _DEFAULT_WORK = 4e8
 """In the units of `Estimand.cost`. Past it, the default path visits only a grid of sizes."""
 _MOST_DEFAULT_SIZES = 1_000
@@ -81,15 +82,20 @@ def _extremes(climber: Climber, sizes: list[int], known: Sequence[Ints]) -> Iter
 
 
 def trace_path(
-    question: Question, known: Sequence[Ints], max_drop: int | None, sizes: Sequence[int] | None
+    question: Question,
+    known: Sequence[Ints],
+    max_drop: int | None,
+    sizes: Sequence[int] | None,
+    directions: Collection[str],
 ) -> pd.DataFrame:
-    """The path in both directions. It is at least as extreme as the `known` sets."""
+    """The path in these `DIRECTIONS`. It is at least as extreme as the `known` sets."""
     estimand, units = question.estimand, question.units
     sizes = _sizes(question, known, max_drop, sizes)
     full, rows = estimand.full, dict[tuple[str, int], dict[str, Any]]()
     with progress("Tracing the path") as bar:
         refits = Refits(estimand, units, (), sizes[-1], bar.update)
-        for direction, way in (("decrease", -1), ("increase", 1)):
+        for direction in sorted(directions):
+            way = DIRECTIONS[direction]
             # A null far out of reach keeps the climber pushing the estimate one way.
             far = full.estimate + way * 1e4 * (abs(full.estimate) + full.se)
             target = CrossNull("path", way, null=far, full_se=full.se)

@@ -17,7 +17,7 @@ _PAGE = """\
   content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>%s</title>
 <style>
-body{font:15px/1.4 system-ui,sans-serif;color:#111;background:#fff;max-width:62em;margin:2em auto;
+body{font:15px/1.4 system-ui,sans-serif;color:#111;background:#fff;max-width:68em;margin:2em auto;
   padding:0 1em;overflow-wrap:break-word}
 h2{font-size:1.2em;margin:2em 0 .5em;padding-top:.5em;border-top:1px solid #bbb;break-after:avoid}
 a{color:#14375a}
@@ -27,10 +27,13 @@ pre{font-size:.85em;white-space:pre-wrap;overflow-wrap:anywhere;background:#f3f5
 tr,img{break-inside:avoid}
 @page{margin:15mm}
 @media print{
-  body{font-size:8.5pt;margin:0;padding:0}
+  body{font-size:8pt;margin:0;padding:0}
   h2[id]{break-before:page;margin-top:0;border:0}
   a{color:inherit;text-decoration:none}
-  img{width:125mm}
+  img{width:135mm;margin:.5em 0}
+  td,th{padding-block:.1em!important}
+  pre,p{margin:.3em 0}
+  pre{padding:.3em}
   .zamrobust{overflow:visible!important}
 }
 </style>

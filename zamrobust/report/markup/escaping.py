@@ -50,10 +50,15 @@ def escape_latex(text: str) -> str:
 def escape_latex_code(line: str) -> str:
     """For a typewriter font, in which each mark must come out as it was typed."""
     marks = {char: rf"\symbol{{{ord(char)}}}" for char in "\\&%$#_{}~^"}
-    # The braces part what would be ligatures.
-    marks |= {char: char + "{}" for char in "-<>,"}
+    # A long formula may break after these, and they form no ligatures.
+    marks |= {char: char + r"\allowbreak{}" for char in "+,"} | {
+        char: char + "{}" for char in "-<>"
+    }
     marks |= {"'": r"\textquotesingle{}", "`": _LATEX["`"], " ": "\\ "}
-    return one_line(line).translate(str.maketrans(_LATEX | {'"': '"'} | marks))
+    # In a Python string the escape means the same as a letter that the font may lack.
+    return (
+        one_line(line).encode("ascii", "backslashreplace").decode().translate(str.maketrans(marks))
+    )
 
 
 def escape_html(text: str) -> str:

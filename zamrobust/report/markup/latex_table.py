@@ -10,7 +10,7 @@ from zamrobust.report.markup.prose import wrap
 Cells = Sequence[str]
 _SHORTEST_HEADER_LINE = 8
 """So that "At least" stays on one line over a column of small numbers."""
-_LONGEST_LINE = 24
+LONGEST_LINE = 24
 """Longer text is set on several lines, so that one name does not shrink the whole table."""
 _SURELY_ONE_PAGE = 16
 """A table of no more lines is written as a plain float, which is easier to edit."""
@@ -82,7 +82,7 @@ def _header(headers: Cells, rows: Sequence[Cells], aligns: str) -> str:
     cells = []
     for at, (header, align) in enumerate(zip(headers, aligns, strict=True)):
         longest = max(map(len, [*header.split(), *(row[at] for row in rows)]), default=0)
-        width = min(max(longest, _SHORTEST_HEADER_LINE), _LONGEST_LINE)
+        width = min(max(longest, _SHORTEST_HEADER_LINE), LONGEST_LINE)
         cells.append(_cell(wrap(header, width), align, "b"))
     return " & ".join(cells)
 
@@ -94,6 +94,7 @@ def render_latex(
     title: str,
     label: str | None,
     notes: Sequence[str],
+    name_width: int,
 ) -> str:
     """Each row of the `body` says whether it is indented. No page breaks before one that is."""
     from jinja2 import Environment
@@ -104,7 +105,7 @@ def render_latex(
     panels, depth = list[str](), 0
     for is_indented, row in body:
         lines = [
-            [cell] if is_number else wrap(cell, _LONGEST_LINE)
+            [cell] if is_number else wrap(cell, name_width)
             for cell, is_number in zip(row, numeric, strict=True)
         ]
         cells = " & ".join(_cell(*pair, "t") for pair in zip(lines, aligns, strict=True))

@@ -10,7 +10,7 @@ import pandas as pd
 
 from zamrobust.errors import InputError
 from zamrobust.report.markup.escaping import escape_html, escape_markdown, one_line
-from zamrobust.report.markup.latex_table import render_latex
+from zamrobust.report.markup.latex_table import LONGEST_LINE, render_latex
 from zamrobust.report.markup.prose import WIDTH, wrap
 
 FORMATS = ("text", "markdown", "latex", "html")
@@ -89,6 +89,8 @@ class Table:
     """The rows that head a panel. If there are any, the other rows are indented."""
     links: Mapping[str, str] = field(default_factory=dict)
     """In HTML, the place on the page that a row's first cell leads to, by that cell's text."""
+    name_width: int = LONGEST_LINE
+    """In LaTeX, the characters after which text wraps."""
 
     def __post_init__(self) -> None:
         self.headers = [one_line(header) for header in self.headers]
@@ -196,7 +198,9 @@ class Table:
         """A `table` float for booktabs. The caption is plain text, and defaults to the title."""
         title = self.title if caption is None else one_line(caption)
         body = [(self._indented(at), row) for at, row in enumerate(self.rows)]
-        return render_latex(self.headers, body, self.numeric, title, label, self.notes)
+        return render_latex(
+            self.headers, body, self.numeric, title, label, self.notes, self.name_width
+        )
 
     def to_html(self) -> str:
         """A fragment that carries its own styles."""

@@ -4,6 +4,9 @@ import base64
 import html
 import io
 import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -14,9 +17,9 @@ from matplotlib.path import Path
 
 from zamrobust.report.markup.escaping import escape_latex, one_line
 
-_INCHES = 6.6, 3.9
+_INCHES = 7.2, 4.2
 # A fixed place for the axes: finding one would draw the figure twice more.
-_AXES = 0.14, 0.23, 0.84, 0.76
+_AXES = 0.15, 0.26, 0.8, 0.73
 _LITERAL = (
     r"\def\zrpdf#1{\ifdefined\pdfliteral\pdfliteral{#1}\else\ifdefined\pdfextension"
     r"\pdfextension literal{#1}\else\special{pdf:content #1}\fi\fi}"
@@ -73,6 +76,15 @@ class _LatexPicture(RendererBase):
         self.lines.append(rf"\put({x:.1f},{y:.1f}){{{box}}}")
 
 
+@contextmanager
+def _in_the_readers_fonts() -> Iterator[None]:
+    """Words stay words, so it does not matter which letters matplotlib's own font lacks."""
+    settings = {"svg.fonttype": "none", "svg.hashsalt": "", "savefig.bbox": None}
+    with rc_context(settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
+
+
 class EmbeddedFigure:
     """Draw on its `ax`. It is unknown to pyplot, so it opens no window and needs no closing."""
 
@@ -83,8 +95,7 @@ class EmbeddedFigure:
 
     def to_html(self) -> str:
         text = io.StringIO()
-        # Words stay words, which is a third of the size of their outlines.
-        with rc_context({"svg.fonttype": "none", "svg.hashsalt": "", "savefig.bbox": None}):
+        with _in_the_readers_fonts():
             self._figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None})
         data = base64.b64encode(re.sub(r"\s*\n\s*", " ", text.getvalue()).encode()).decode()
         description = html.escape(one_line(self._description))
@@ -92,7 +103,8 @@ class EmbeddedFigure:
 
     def to_latex(self) -> str:
         picture = _LatexPicture()
-        self._figure.draw(picture)
+        with _in_the_readers_fonts():
+            self._figure.draw(picture)
         width, height = self._figure.bbox.size
         opening = rf"\setlength{{\unitlength}}{{1bp}}\begin{{picture}}({width:g},{height:g})"
         body = "\n".join([opening + r"\sffamily", *picture.lines, r"\end{picture}"])

@@ -1,6 +1,5 @@
 """The estimate and its interval against the number dropped, under a bar for each target."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from zamrobust.auditing import AuditResult
 from zamrobust.question.findings import Dropped
 from zamrobust.report import number_formats, wording
 from zamrobust.report.plots import style
+from zamrobust.report.subject import Subject
 
 # Each size costs several refits in each direction, so large samples get fewer.
 _SIZES, _SIZES_IF_LARGE, _LARGE = 36, 12, 200_000
@@ -151,13 +151,8 @@ def _draw_brackets(ax: Axes, audit: AuditResult, last: int) -> float:
     return 1 - top
 
 
-def plot_path(
-    audit: AuditResult,
-    trace: Callable[..., pd.DataFrame],
-    ax: Axes | None,
-    max_drop: int | None,
-    sizes: int = _SIZES,
-) -> Axes:
+def plot_path(subject: Subject, ax: Axes | None, max_drop: int | None, sizes: int = _SIZES) -> Axes:
+    audit = subject.result
     if max_drop is not None:
         require_count(max_drop, "max_drop")
     last = min(max_drop or _extent(audit), audit.n_units - 1)
@@ -165,8 +160,8 @@ def plot_path(
         0, last, sizes if audit.nobs < _LARGE else min(sizes, _SIZES_IF_LARGE)
     ).round()
     found = [finding.n_drop or 0 for finding in audit.findings.values()]
-    path = trace(sizes=[*grid.astype(int), *(size for size in found if size <= last)])
-    path = path[path.direction.isin(_directions(audit))].sort_values("n_drop")
+    visited = [*grid.astype(int), *(size for size in found if size <= last)]
+    path = subject.path(None, visited, _directions(audit)).sort_values("n_drop")
 
     ax = style.axes(ax, height=5.0)
     earlier = set(ax.get_children())
