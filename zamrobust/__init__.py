@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from zamrobust.api.groups import GroupTable  # noqa: F401
     from zamrobust.api.table import AuditTable  # noqa: F401
     from zamrobust.influence.scores import Influence  # noqa: F401
+    from zamrobust.models.linear.wild_bootstrap import wild_bootstrap  # noqa: F401
     from zamrobust.question.count_weighted import count_weighted  # noqa: F401
     from zamrobust.question.findings import Approximation, Finding  # noqa: F401
     from zamrobust.question.instrument_tests import anderson_rubin, first_stage  # noqa: F401
@@ -49,6 +50,7 @@ _HOMES = {
     "joint": "question.wald_tests",
     "anderson_rubin": "question.instrument_tests",
     "first_stage": "question.instrument_tests",
+    "wild_bootstrap": "models.linear.wild_bootstrap",
     "Approximation": "question.findings",
     "Finding": "question.findings",
     "GroupTable": "api.groups",

@@ -11,6 +11,7 @@ from zamrobust.arrays import NO_ROWS, Bools, Ints
 from zamrobust.bounds import Proof, Prover
 from zamrobust.influence.scores import fewest
 from zamrobust.models.base import BaseSolution
+from zamrobust.models.inference import Inference
 from zamrobust.models.refit_budget import Effort
 from zamrobust.question.findings import Approximation, Dropped, Finding, WaldTest
 from zamrobust.question.question import Question, Settings
@@ -37,6 +38,8 @@ class AuditResult:
     """For IV, the first-stage F statistic."""
     test: WaldTest | None = None
     """Set if a test's verdict is audited. The estimate is then its statistic, and has no SE."""
+    inference: Inference | None = None
+    """Set if the p-values and intervals are not the t statistic's, as with a bootstrap."""
     nobs: int
     """The rows that have weight."""
     unit: str | None
@@ -80,6 +83,8 @@ class AuditResult:
     def significant(self) -> bool:
         if self.test:
             return self.test.rejects
+        if self.inference:
+            return self.pvalue < round(1 - self.level, 12)
         return not self.conf_int[0] <= self.null <= self.conf_int[1]
 
 
@@ -111,11 +116,12 @@ class _Proofs:
 
 
 def _statistics(solution: BaseSolution, question: Question) -> dict[str, Any]:
-    settings = question.settings
+    settings, inference = question.settings, question.estimand.inference
+    has_se = inference is None or inference.has_se
     return {
         "estimate": solution.estimate,
-        "se": math.nan if question.test else solution.se,
-        "conf_int": solution.conf_int(settings.level),
+        "se": solution.se if has_se and not question.test else math.nan,
+        "conf_int": solution.conf_int(settings.level) if has_se else (math.nan, math.nan),
         "pvalue": solution.pvalue(settings.null),
         "first_stage": solution.first_stage,
     }
@@ -259,6 +265,7 @@ def run_audit(question: Question) -> AuditResult:
         param=question.label,
         **_statistics(estimand.full, question),
         test=question.test,
+        inference=estimand.inference,
         nobs=estimand.nobs - len(units.weightless),
         unit=units.grouping.name if units.grouping else None,
         n_units=units.n_observed,

@@ -21,6 +21,7 @@ from zamrobust.hosts.base import Host
 from zamrobust.hosts.provenance import Provenance
 from zamrobust.influence.scores import Influence, RowSet
 from zamrobust.models.base import kept_mask
+from zamrobust.models.linear.wild_bootstrap import BootstrapEstimand, WildBootstrap
 from zamrobust.question.claim_text import resolve_quantity
 from zamrobust.question.findings import Dropped, UnitName
 from zamrobust.question.quantity import Contrast, Quantity
@@ -113,6 +114,7 @@ class Fit:
         max_share: float = 0.2,
         method: str = "search",
         certify: bool = False,
+        inference: WildBootstrap | None = None,
         name: str | Sequence[str] | None = None,
     ) -> Audit | AuditTable:
         """Find how few rows overturn a result, which ones, and how many provably cannot.
@@ -129,6 +131,7 @@ class Fit:
             max_share: The largest share of rows or groups that the search may drop.
             method: `"search"`, or `"amip"` for the linear approximation and its refit alone.
             certify: Spend much more work on lower bounds.
+            inference: `wild_bootstrap()` for that test's verdict, in place of the t statistic's.
             name: What the reports call it, in place of `param`. For a list, a name for each.
 
         Returns:
@@ -136,10 +139,13 @@ class Fit:
         """
         host, units = self.host, Units.of(self.host, unit)
         names = tuple(dict.fromkeys(map(str, targets if is_list_like(targets) else [targets])))
-        settings = Settings(names, level, null, max_share, method, certify)
+        settings = Settings(names, level, null, max_share, method, certify, inference)
 
         def run(one: Any, called: str | None, taken: Container[str] = ()) -> Audit:
             question = self._quantity(one).question(host.dropping(units.grouping), units, settings)
+            if inference:
+                drawn = BootstrapEstimand(question.estimand, inference, settings.level)
+                question = replace(question, estimand=drawn)
             named = replace(question, label=called or _distinct(question.label, taken))
             return Audit(Subject(run_audit(named), named, self._provenance, question.label))
 

@@ -16,6 +16,7 @@ from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints, largest
 from zamrobust.errors import UnsupportedModelError
 from zamrobust.models.distributions import two_sided_pvalue
 from zamrobust.models.groups.grouping import Grouping
+from zamrobust.models.inference import Inference
 from zamrobust.models.refit_budget import RefitBudget
 from zamrobust.models.row_arrays import HoldsRowArrays
 
@@ -248,6 +249,8 @@ class Estimand(ABC):
     """
     clusterings: tuple[Grouping, ...] = ()
     """The one or two groupings that its errors are clustered on."""
+    inference: Inference | None = None
+    """Set if its solutions override `pvalue` with another test than the t statistic's."""
     budget = RefitBudget()
     """How many times `solve` may be called."""
 

@@ -10,6 +10,8 @@ from zamrobust._util.options import require_level, require_numbers, require_swit
 from zamrobust.arrays import Ints
 from zamrobust.errors import InputError
 from zamrobust.models.base import Estimand, Model
+from zamrobust.models.linear.wild_bootstrap import BootstrapEstimand, WildBootstrap
+from zamrobust.question.bootstrap_target import bootstrap_target
 from zamrobust.question.findings import UnitName, WaldTest
 from zamrobust.question.targets import TARGETS, Target, named_target
 from zamrobust.question.units import Units, count_of
@@ -26,6 +28,7 @@ class Settings:
     max_share: float = 0.2
     method: str = "search"
     certify: bool = False
+    inference: WildBootstrap | None = None
 
     def __post_init__(self) -> None:
         require_numbers(level=self.level, null=self.null, max_share=self.max_share)
@@ -40,6 +43,10 @@ class Settings:
             raise InputError(f"max_share must be above 0 and at most 1, not {self.max_share!r}.")
         if self.method not in ("search", "amip"):
             raise InputError(f"method must be 'search' or 'amip', not {self.method!r}.")
+        if not isinstance(self.inference, WildBootstrap | None):
+            raise InputError(
+                f"inference must be zr.wild_bootstrap() or None, not {self.inference!r}."
+            )
         # NumPy's scalars would pass their own arithmetic on to the reports.
         for name, kind in {
             "level": float,
@@ -62,9 +69,11 @@ class Question:
     @cached_property
     def targets(self) -> list[Target]:
         """In the order in which they are searched, whatever the order asked for."""
-        full, settings = self.estimand.full, self.settings
-        names = [name for name in TARGETS if name in settings.targets]
-        return [named_target(name, full, settings.level, settings.null) for name in names]
+        estimand, level, null = self.estimand, self.settings.level, self.settings.null
+        names = [name for name in TARGETS if name in self.settings.targets]
+        if isinstance(estimand, BootstrapEstimand):
+            return [bootstrap_target(name, estimand, level, null) for name in names]
+        return [named_target(name, estimand.full, level, null) for name in names]
 
     @property
     def test(self) -> WaldTest | None:

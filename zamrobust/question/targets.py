@@ -63,9 +63,18 @@ class Target(ABC):
     def met(self, solution: BaseSolution) -> bool:
         return self.margin(solution) < -self.tolerance(solution)
 
+    def missed(self, solution: BaseSolution) -> bool:
+        """Whether a proof may pass over this refit. One may be neither met nor missed."""
+        return not self.met(solution)
+
+    @property
+    def multiplications(self) -> float:
+        """What one margin takes beyond the refit, for the budgets of work."""
+        return 0.0
+
 
 @dataclass(frozen=True)
-class IntervalTarget(Target):
+class NullTarget(Target):
     """Moves the estimate, or one end of its interval, past the null."""
 
     name: str
@@ -77,15 +86,10 @@ class IntervalTarget(Target):
     """The scale of a tie, in a refit that has no standard error of its own."""
 
     needs_se: ClassVar[bool] = True
-    _end: ClassVar[int]
-    """The end that must pass: −1 for the leading one, 1 for the trailing one, 0 for neither."""
 
-    def critical(self, dof: float) -> float:
-        """The interval's half-width, in standard errors."""
-        return critical_value(self.level, dof)
-
+    @abstractmethod
     def _reach(self, solution: BaseSolution) -> float:
-        return self._end * self.critical(solution.dof)
+        """How many standard errors past the null the estimate must be; negative if short of it."""
 
     def distance(self, estimate: Any) -> Any:
         """How far an estimate must still move to pass the null."""
@@ -98,16 +102,13 @@ class IntervalTarget(Target):
             return math.inf
         return float(self.distance(solution.estimate) + self._reach(solution) * solution.se)
 
-    def least_margin(self, distance: Floats, narrowest: Floats, widest: Floats) -> Floats:
-        """A lower bound on the margin, given one on the `distance` and the half-width's range."""
-        return distance + self._end * (narrowest if self._end > 0 else widest)
-
     def tolerance(self, solution: BaseSolution) -> float:
         se = solution.se if solution.has_se else self.full_se
         return TIE * se + 1e-14 * abs(solution.estimate)
 
     def score_mix(self, solution: BaseSolution) -> ScoreMix:
-        return ScoreMix(-self.direction, self._end and self._reach(solution) / (2 * solution.se))
+        by_variance = self._reach(solution) / (2 * solution.se) if self.needs_se else 0.0
+        return ScoreMix(-self.direction, by_variance)
 
     def gains(self, solution: BaseSolution, effects: RowEffects, factors: Floats) -> Floats:
         shifts = factors * effects.estimate
@@ -119,6 +120,24 @@ class IntervalTarget(Target):
 
     def value_at(self, margin: float) -> float:
         return self.null - self.direction * margin
+
+
+class IntervalTarget(NullTarget):
+    """Its critical value depends on the degrees of freedom alone, as the proofs require."""
+
+    _end: ClassVar[int]
+    """The end that must pass: −1 for the leading one, 1 for the trailing one, 0 for neither."""
+
+    def critical(self, dof: float) -> float:
+        """The interval's half-width, in standard errors."""
+        return critical_value(self.level, dof)
+
+    def _reach(self, solution: BaseSolution) -> float:
+        return self._end * self.critical(solution.dof)
+
+    def least_margin(self, distance: Floats, narrowest: Floats, widest: Floats) -> Floats:
+        """A lower bound on the margin, given one on the `distance` and the half-width's range."""
+        return distance + self._end * (narrowest if self._end > 0 else widest)
 
     def cover(self, estimand: Estimand) -> Sequence[tuple[Estimand, Target]]:
         """A contrast plus a constant is that contrast with another null."""

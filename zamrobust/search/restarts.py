@@ -22,6 +22,8 @@ _WORK = 8e6
 """The work that restarts may spend on one target, in the units of `Estimand.cost`."""
 _STEP_OVERHEAD = 5e4
 """The work of a refit and a ranking on the smallest data."""
+_PRODUCT_SPEED = 200
+"""The multiplications that a matrix product makes for one unit of that work."""
 _LEAST_ALLOWANCE = 10
 """About the refits of one descent. Data on which the budget buys fewer count as large."""
 _PATIENCE = 4
@@ -51,7 +53,8 @@ class Search:
     def __init__(self, refits: Refits, target: Target, floor: int) -> None:
         self.refits, self.target, self.floor = refits, target, floor
         self._climber = Climber(refits, target)
-        self._allowance = _WORK / (refits.estimand.cost + _STEP_OVERHEAD)
+        step = refits.estimand.cost + target.multiplications / _PRODUCT_SPEED + _STEP_OVERHEAD
+        self._allowance = _WORK / step
         # The scores of a group say less about it than those of a row, so more are refitted.
         least, most = (1, 3) if refits.units.grouping is None else (3, 12)
         self._width = int(np.clip(self._allowance * most**0.5 / 40, least, most))

@@ -34,7 +34,7 @@ class OutOfWork(Exception):
 
 class Candidates(ABC):
     @abstractmethod
-    def gains_from_certify(self, size: int) -> bool:
+    def gains_from_certify(self, target: Target, size: int) -> bool:
         """Whether the larger allowance might cover this size."""
 
     @abstractmethod
@@ -45,9 +45,9 @@ class Candidates(ABC):
     def doubtful(self, target: Target, size: int) -> Iterator[Ints]:
         """Every set of this size that is not shown to miss the target. May raise `OutOfWork`."""
 
-    def charge_refit(self) -> None:  # noqa: B027
+    def charge_refit(self, target: Target) -> None:  # noqa: B027
         """Called for each set that is refitted."""
 
     def is_conclusive(self, solution: BaseSolution, target: Target) -> bool:
         """Whether a refit that misses the target shows that its set does."""
-        return True
+        return target.missed(solution)

@@ -27,7 +27,7 @@ class CountedSets(Candidates):
             return math.inf
         return self._budget.unknown(map(self._units.rows, self._sets(size)))
 
-    def gains_from_certify(self, size: int) -> bool:
+    def gains_from_certify(self, target: Target, size: int) -> bool:
         return 0 < self._new_refits(size) <= self._budget.left
 
     def _worthwhile(self, size: int, most: int) -> bool:

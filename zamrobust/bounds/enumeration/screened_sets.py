@@ -46,8 +46,14 @@ class ScreenedSets(Candidates):
     def _ids(self) -> Ints:
         return self._units.among(np.arange(self._units.count))
 
-    def gains_from_certify(self, size: int) -> bool:
-        each = _LEAST_COST if self._screens else self._solve_cost
+    def _screens_for(self, target: Target) -> Screens | None:
+        return self._screens if isinstance(target, IntervalTarget) else None
+
+    def _refit_cost(self, target: Target) -> float:
+        return self._solve_cost + target.multiplications / PRODUCT_SPEED
+
+    def gains_from_certify(self, target: Target, size: int) -> bool:
+        each = _LEAST_COST if self._screens_for(target) else self._refit_cost(target)
         most = ENUMERATION.certified * max(1, self._fit_cost / ENUMERATION.default)
         return size <= _LONGEST and math.comb(len(self._ids), size) * each <= most
 
@@ -82,9 +88,10 @@ class ScreenedSets(Candidates):
 
     def _plan(self, target: Target, size: int) -> tuple[Screen[Any] | None, float]:
         """The screen for sets of this size, if one is cheaper than refits, and a set's cost."""
-        screen = self._screens.for_size(size, self._work.left) if self._screens else None
+        screens = self._screens_for(target)
+        screen = screens.for_size(size, self._work.left) if screens else None
         each = screen.expected_cost(size, target) if screen else math.inf
-        return (screen, each) if each < self._solve_cost else (None, self._solve_cost)
+        return (screen, each) if each < self._solve_cost else (None, self._refit_cost(target))
 
     def _require_work(self) -> None:
         # The doubtful sets may overdraw a little, or the screening would have been for nothing.
@@ -110,5 +117,5 @@ class ScreenedSets(Candidates):
                 self._require_work()
                 yield units
 
-    def charge_refit(self) -> None:
-        self._work.spend(self._solve_cost)
+    def charge_refit(self, target: Target) -> None:
+        self._work.spend(self._refit_cost(target))

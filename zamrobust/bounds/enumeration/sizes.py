@@ -40,7 +40,7 @@ class Enumeration(ProofMethod[Target]):
         return True
 
     def gains_from_certify(self, target: Target, known: int) -> bool:
-        return self._candidates.gains_from_certify(known)
+        return self._candidates.gains_from_certify(target, known)
 
     def prove(self, target: Target, known: int, most: int) -> Proof:
         bound, witness = known, None
@@ -68,11 +68,11 @@ class Enumeration(ProofMethod[Target]):
         return cleared, None
 
     def _meets(self, units: Ints, target: Target) -> bool | None:
-        """None if the refit shows nothing. One refit answers for all the targets."""
+        """None if the refit shows nothing. One refit answers for all the targets that cost nothing."""
         key = tuple(units.tolist())
         if (target, key) not in self._verdicts:
-            self._candidates.charge_refit()
-            related = {target, *self.targets}
+            self._candidates.charge_refit(target)
+            related = {target, *(it for it in self.targets if not it.multiplications)}
             try:
                 solution = self.estimand.solve(self.units.rows(units))
             except DegenerateFitError as error:

@@ -145,6 +145,13 @@ class Absorber:
                 table[:, at] = factor.sums(weighted)
         return self._solve(sums, sizes, precision * sizes, precision).effects
 
+    def effects_by_group(self, values: Floats, groups: Grouping) -> LevelEffects:
+        """The effects on a column for each group, which has the values there and 0 elsewhere."""
+        weighted = self._weights * values
+        sums = [factor.cross_sums(groups, weighted) for factor in self._factors]
+        sizes = np.full(groups.count, np.sqrt(weighted @ values))
+        return self._solve(sums, sizes, 0 * sizes).effects
+
     def fitted(self, data: Floats) -> Floats:
         """The effects' fit to each column, for every row."""
         return self.effects(data).fitted()
