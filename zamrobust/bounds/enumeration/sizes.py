@@ -68,7 +68,7 @@ class Enumeration(ProofMethod[Target]):
         return cleared, None
 
     def _meets(self, units: Ints, target: Target) -> bool | None:
-        """None if the refit shows nothing. One refit answers for all the targets that cost nothing."""
+        """None if the refit shows nothing. It also answers the targets that cost nothing more."""
         key = tuple(units.tolist())
         if (target, key) not in self._verdicts:
             self._candidates.charge_refit(target)
