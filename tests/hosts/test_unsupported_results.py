@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from statsmodels.base._penalties import PSD
 from statsmodels.gam.api import BSplines, GLMGam
 from statsmodels.regression.linear_model import OLSResults
 from support.host_checks import assert_close, check_audit, numbers, ours, panel
@@ -12,6 +13,7 @@ from support.host_checks import assert_close, check_audit, numbers, ours, panel
 import zamrobust as zr
 
 pytestmark = pytest.mark.filterwarnings("ignore")
+EQUAL = (np.array([[1.0, -1.0]]), np.zeros(1))
 
 
 class MyOLS(sm.OLS):
@@ -44,17 +46,14 @@ REFUSED = [
     ("GLMGam.*regularised", lambda d: GLMGam(d.y, d[["x"]], BSplines(d[["z"]], [4], [3])).fit()),
     ("constrained", lambda d: poisson_glm(d).fit_constrained("x = c")),
     ("constrained", lambda d: smf.poisson("shift ~ x + c", d).fit_constrained("x = c", disp=0)),
-    ("GEE.*working correlation", lambda d: smf.gee("y ~ x", "firm", d).fit()),
-    ("MixedLM.*mixed", lambda d: smf.mixedlm("y ~ x", d, groups="firm").fit()),
-    ("QuantReg.*quantile", lambda d: smf.quantreg("y ~ x", d).fit()),
+    ("regularised", lambda d: smf.mnlogit("shift ~ x", d).fit_regularized(alpha=1, disp=0)),
+    ("regularised", lambda d: smf.mixedlm("y ~ x", d, groups="firm").fit(cov_pen=PSD(0.1))),
+    ("constrained", lambda d: sm.GEE(d.y, d[["x", "c"]], d.firm, constraint=EQUAL).fit()),
+    ("ARIMA.*series", lambda d: sm.tsa.ARIMA(d.y.to_numpy()).fit()),
+    ("linear contrast", lambda d: smf.mnlogit("shift ~ x", d).fit(disp=0).get_margeff()),
     ("GLSAR.*whitening", lambda d: sm.GLSAR(d.y, d.x, rho=1).iterative_fit()),
     ("non-diagonal sigma", lambda d: sm.GLS(d.y, d.x, np.eye(len(d)) + 0.1).fit()),
-    ("NegativeBinomial.*dispersion", lambda d: smf.negativebinomial("shift ~ x", d).fit(disp=0)),
-    ("MNLogit is not supported", lambda d: smf.mnlogit("shift ~ x", d).fit(disp=0)),
-    (
-        "Gaussian family and the Log link",
-        lambda d: sm.GLM(d.w, d.x, sm.families.Gaussian(sm.families.links.Log())).fit(),
-    ),
+    ("remove_data", lambda d: stripped(smf.mnlogit("shift ~ x", d).fit(disp=0))),
     ("remove_data", lambda d: stripped(smf.ols("y ~ x", d).fit())),
     ("remove_data", lambda d: stripped(poisson_glm(d).fit())),
     ("remove_data", lambda d: stripped(smf.poisson("shift ~ x", d).fit(disp=0))),

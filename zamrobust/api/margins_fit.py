@@ -3,7 +3,7 @@
 from typing import Any
 
 from zamrobust.api.fit import Fit
-from zamrobust.errors import InputError
+from zamrobust.errors import InputError, UnsupportedModelError
 from zamrobust.hosts.base import Host
 from zamrobust.hosts.statsmodels.margeff import Margins
 from zamrobust.question.expression_parser import coefficient_at
@@ -16,6 +16,8 @@ class MarginsFit(Fit):
     """A `Fit` in which a coefficient's name stands for its effect in `get_margeff`."""
 
     def __init__(self, host: Host, margins: Any) -> None:
+        if host.only_contrasts:
+            raise UnsupportedModelError(host.only_contrasts)
         super().__init__(host)
         self._margins, self._results = Margins.of(margins), margins
 

@@ -1,14 +1,16 @@
 """From other libraries' results to models. Only this package knows their internals."""
 
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
 from zamrobust.hosts.base import Host
 from zamrobust.hosts.unsupported_results import (
+    NoFastRefitError,
     full_name,
     names_tested_versions,
     points_to_from_function,
-    refusal,
+    repeatable_as,
     require_plain,
 )
 
@@ -34,6 +36,18 @@ _ADAPTERS = {
     "pyfixest.estimation.models.felogit_.Felogit": "pyfixest.feglm_host.wrap_likelihood",
     "pyfixest.estimation.models.feprobit_.Feprobit": "pyfixest.feglm_host.wrap_likelihood",
 }
+# Any other model is fitted again by its library. These read its arguments, by its base class.
+_READERS = {
+    "statsmodels.base.model.LikelihoodModel": "repeated.statsmodels_recipes.read",
+    "linearmodels.panel.model._PanelModelBase": "repeated.linearmodels_recipes.read_panel",
+    "linearmodels.iv.model._IVModelBase": "repeated.linearmodels_recipes.read_iv",
+}
+
+
+def _call(path: str, *arguments: Any) -> Any:
+    module, function = path.rsplit(".", 1)
+    with points_to_from_function():
+        return getattr(import_module(f"{__name__}.{module}"), function)(*arguments)
 
 
 @names_tested_versions()
@@ -42,10 +56,9 @@ def adapt(results: Any, data: Any = None) -> Host:
     if isinstance(getattr(results, "host", None), Host):
         return results.host
     kind = type(getattr(results, "model", results))
-    adapter = _ADAPTERS.get(full_name(kind))
-    if adapter is None:
-        raise refusal(results, kind, _ADAPTERS)
-    require_plain(results, kind)
-    module, function = adapter.rsplit(".", 1)
-    with points_to_from_function():
-        return getattr(import_module(f"{__name__}.{module}"), function)(results, data)
+    if adapter := _ADAPTERS.get(full_name(kind)):
+        require_plain(results, kind)
+        with suppress(NoFastRefitError):
+            return _call(adapter, results, data)
+    reader = _READERS[repeatable_as(results, kind, _ADAPTERS, _READERS)]
+    return _call("repeated.repeated_host.repeat", results, _call(reader, results, data))

@@ -8,8 +8,7 @@ from typing import Any
 from zamrobust.errors import UnsupportedModelError
 
 _SUPPORTED = (
-    "zamrobust audits statsmodels' OLS, WLS, RLM, IV2SLS, GLM, Logit, Probit and Poisson; "
-    "linearmodels' IV2SLS, PanelOLS, PooledOLS and AbsorbingLS; and pyfixest's feols, "
+    "zamrobust audits the regressions of statsmodels and linearmodels, and pyfixest's feols, "
     "fepois and feglm."
 )
 _ANY = "Or rerun the fit itself on the kept rows, with zr.from_function(estimate, df)."
@@ -18,43 +17,23 @@ _PENALISED = (
     "a regularised fit has no valid standard errors, and dropping rows can change which "
     "coefficients it selects. Fit the chosen model without a penalty."
 )
-_MIXED = (
-    "in a mixed (random-effects) model, dropping a row changes the variance components that "
-    "weigh all the others. Use fixed effects or pooled least squares, with clustered errors."
-)
-_QUANTILE = (
-    "a quantile regression's estimate moves in jumps, so rows have no influence scores. For a "
-    "smooth fit that resists outliers, use zr.huber."
-)
-_GMM = "its weighting or k-class parameter is estimated in a step of its own. Use IV2SLS."
-_TRANSFORMED = (
-    "it transforms the panel before fitting, so its rows are not yours. Transform the data "
-    "yourself and fit least squares."
-)
+_IN_SEQUENCE = "its rows form a series, and dropping one would make neighbours of others."
+_RESHAPED = "it fits other rows than those that it was given."
 _A_TEST = (
     "a test's results hold no data. Pass the fit, as in zr.audit(results, zr.joint(['a', 'b']))."
 )
 _REASONS = {
-    "GEE": "in generalised estimating equations, dropping a row changes the working "
-    "correlation of the others. Use GLM with clustered errors.",
     "GLMGam": _PENALISED,
     "PenalizedMixin": _PENALISED,
     "TheilGLS": _PENALISED,
-    "MixedLM": _MIXED,
-    "_BayesMixedGLM": _MIXED,
-    "RandomEffects": _MIXED,
-    "QuantReg": _QUANTILE,
-    "Quantreg": _QUANTILE,
+    "_BayesMixedGLM": "it gives a posterior, and no standard errors. Use MixedLM or GEE.",
+    "TimeSeriesModel": _IN_SEQUENCE,
     "GLSAR": "with correlated errors, deleting a row changes the others' whitening. Use OLS "
     "with HAC errors.",
-    "IVLIML": _GMM,
-    "_IVGMMBase": _GMM,
-    "GMM": _GMM,
-    "BetweenOLS": _TRANSFORMED,
-    "FirstDifferenceOLS": _TRANSFORMED,
-    "FamaMacBeth": _TRANSFORMED,
-    "NegativeBinomial": "it estimates its dispersion along with the coefficients. Use Poisson "
-    "with robust errors, or GLM's NegativeBinomial family with a fixed alpha.",
+    "OrdinalGEE": _RESHAPED,
+    "NominalGEE": _RESHAPED,
+    "GMM": "its results do not record how it was fitted. Use linearmodels' IVGMM.",
+    "IVGMMCUE": "its results do not say whether its optimiser converged. Use IVGMM.",
     "Fegaussian": "pyfixest fixes its error variance at one. Use feols.",
     "FeolsCompressed": "compression has merged the rows. Fit without use_compression.",
     "ContrastResults": _A_TEST,
@@ -125,40 +104,67 @@ def _subclass(kind: type, parent: type) -> UnsupportedModelError:
     )
 
 
-def refusal(results: Any, kind: type, supported: Collection[str]) -> UnsupportedModelError:
-    """The error for results whose model is of a `kind` that has no adapter."""
-    for parent in filter(_is_from_a_host, kind.__mro__):
-        if parent.__name__ in _REASONS:
-            reason = _REASONS[parent.__name__]
-            if reason not in (_PENALISED, _A_TEST) and parent.__name__ != "FixestMulti":
-                reason += f" {_ANY}"
-            return UnsupportedModelError(f"{kind.__name__} is not supported: {reason}")
-        if full_name(parent) in supported:
-            return _subclass(kind, parent)
-    if any(map(_is_from_a_host, kind.__mro__)):
-        return UnsupportedModelError(f"{kind.__name__} is not supported. {_SUPPORTED} {_ANY}")
-    return UnsupportedModelError(
-        f"Expected fitted results, not {type(results).__name__}. {_SUPPORTED} {_ANY}"
-    )
+class NoFastRefitError(UnsupportedModelError):
+    """An adapter lacks an option that is sound, so the library itself may repeat the fit."""
 
 
-def require_plain(results: Any, kind: type) -> None:
-    """Refuse what is not the ordinary fit of a supported model, though it may look like one."""
-    bare = getattr(results, "_results", results)
-    own, name = type(bare), type(bare).__name__
-    if own is kind and name not in _PLAIN_RESULTS:
-        raise UnsupportedModelError(f"This {name} model has not been fitted. Pass model.fit().")
-    if getattr(bare, "regularized", False) or name.startswith(("Regularized", "L1")):
+def _require_unrestricted(results: Any) -> None:
+    bare, model = getattr(results, "_results", results), getattr(results, "model", None)
+    if (
+        getattr(bare, "regularized", False)
+        or type(bare).__name__.startswith(("Regularized", "L1"))
+        or any(getattr(model, name, None) is not None for name in ("cov_pen", "fe_pen"))
+    ):
         raise UnsupportedModelError(f"fit_regularized is not supported: {_PENALISED}")
-    if hasattr(bare, "constraints") or hasattr(bare, "results_constrained"):
+    limits = getattr(model, "constraint", None), getattr(bare, "freepat", None)
+    if hasattr(bare, "constraints") or hasattr(bare, "results_constrained") or any(limits):
         raise UnsupportedModelError(
             "A constrained fit (fit_constrained) is not supported: its refits would have to keep "
             f"the constraints. Substitute them into the formula, with an offset if need be. {_ANY}"
         )
+
+
+def _unfitted(kind: type) -> UnsupportedModelError:
+    return UnsupportedModelError(
+        f"This {kind.__name__} model has not been fitted. Pass model.fit()."
+    )
+
+
+def repeatable_as(
+    results: Any, kind: type, adapted: Collection[str], bases: Collection[str]
+) -> str:
+    """Which of the `bases` a model without an adapter has. Raises if it must not be repeated."""
+    parents = list(filter(_is_from_a_host, kind.__mro__))
+    if not parents:
+        raise UnsupportedModelError(
+            f"Expected fitted results, not {type(results).__name__}. {_SUPPORTED} {_ANY}"
+        )
+    for name in (parent.__name__ for parent in parents):
+        if reason := _REASONS.get(name):
+            if reason not in (_PENALISED, _A_TEST) and name != "FixestMulti":
+                reason += f" {_ANY}"
+            raise UnsupportedModelError(f"{kind.__name__} is not supported: {reason}")
+    if parents[0] is not kind and full_name(parents[0]) in adapted:
+        raise _subclass(kind, parents[0])
+    base = next((name for name in map(full_name, parents) if name in bases), None)
+    if base is None:
+        raise UnsupportedModelError(f"{kind.__name__} is not supported. {_SUPPORTED} {_ANY}")
+    if type(results) is kind:
+        raise _unfitted(kind)
+    _require_unrestricted(results)
+    return base
+
+
+def require_plain(results: Any, kind: type) -> None:
+    """Refuse what is not the ordinary fit of a supported model, though it may look like one."""
+    own = type(getattr(results, "_results", results))
+    if own is kind and own.__name__ not in _PLAIN_RESULTS:
+        raise _unfitted(kind)
+    _require_unrestricted(results)
     plain = [one for one in own.__mro__ if _is_from_a_host(one) and one.__name__ in _PLAIN_RESULTS]
     if not plain:
         raise UnsupportedModelError(
-            f"Expected the results of fit(), not {name}. {_SUPPORTED} {_ANY}"
+            f"Expected the results of fit(), not {own.__name__}. {_SUPPORTED} {_ANY}"
         )
     if plain[0] is not own:
         raise _subclass(own, plain[0])

@@ -308,8 +308,7 @@ def test_quantities_that_need_the_model_are_refused():
 def test_refusals_point_to_it():
     frame = regression(60).assign(g=np.arange(60) % 6)
     for results in (
-        smf.quantreg("y ~ x", frame).fit(),
-        smf.gee("y ~ x", "g", frame).fit(),
+        smf.glsar("y ~ x", frame).fit(),
         smf.gls("y ~ x", frame, sigma=0.5 * np.eye(60) + 0.5).fit(),
     ):
         with pytest.raises(zr.UnsupportedModelError, match=r"zr\.from_function"):

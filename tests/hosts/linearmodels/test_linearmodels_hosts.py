@@ -186,16 +186,9 @@ def test_arrays_are_labelled_by_position():
 
 
 REFUSED = {
-    "automatic bandwidth": lambda d: lm.IV2SLS(d.y, d.c, d.x, d.z).fit(cov_type="kernel"),
-    "'qs' kernel": lambda d: lm.IV2SLS(d.y, d.c, d.x, d.z).fit(
-        cov_type="kernel", kernel="qs", bandwidth=2
-    ),
-    "IVLIML": lambda d: lm.IVLIML(d.y, d.c, d.x, d.z).fit(),
-    "IVGMM": lambda d: lm.IVGMM(d.y, d.c, d.x, d.z).fit(),
+    "IVGMMCUE": lambda d: lm.IVGMMCUE(d.y, d.c, d.x, d.z).fit(),
     "astype..category": lambda d: lm.AbsorbingLS(d.y, d.x, absorb=d[["firm"]]).fit(),
-    "DriscollKraay": lambda d: lm.PanelOLS(d.y, d.x).fit(cov_type="kernel"),
-    "RandomEffects.*mixed": lambda d: lm.RandomEffects(d.y, d.x).fit(),
-    "FirstDifferenceOLS": lambda d: lm.FirstDifferenceOLS(d.y, d.x).fit(),
+    "RandomEffects model has not": lambda d: lm.RandomEffects(d.y, d.x),
     "not been fitted": lambda d: lm.PanelOLS(d.y, d.x),
 }
 

@@ -12,16 +12,16 @@ import pandas as pd
 
 from zamrobust.arrays import Bools, Floats, Ints
 from zamrobust.errors import DegenerateFitError, InputError, ReproductionError
-from zamrobust.hosts.base import Host
+from zamrobust.hosts.base import Host, Reported
 from zamrobust.hosts.function.reference_levels import OtherLevels
 from zamrobust.hosts.function.returned_values import Returned
 from zamrobust.hosts.function.row_descriptors import describe_rows, far_rows
 from zamrobust.models.base import Estimand, Model, kept_mask
-from zamrobust.models.function.call_budget import Answer, CallBudget
+from zamrobust.models.function.call_budget import FULL_SAMPLE_CALLS, Answer, CallBudget
 from zamrobust.models.function.function_estimand import FunctionEstimand
 from zamrobust.models.function.ranking import Ranking
 from zamrobust.models.groups.grouping import Grouping
-from zamrobust.sample import Sample
+from zamrobust.sample import Sample, snapshot
 
 _LONGEST_MESSAGE = 160
 """A failed refit's error is quoted in reports, where it should take two lines at most."""
@@ -99,23 +99,30 @@ class FunctionModel(Model):
         return FunctionEstimand(budget, ranking, partial(far_rows, self._frame))
 
 
-def _require_same(first: Returned, second: Returned) -> None:
+def difference(first: Returned, second: Returned, tolerance: float) -> str:
+    """Says how two answers differ by more than so many standard errors. Empty if they do not."""
     if first.names != second.names:
-        finding = "different estimates"
-    else:
-        numbers = np.array([[it.params, it.errors] for it in (first, second)])
-        allowed = _ROUNDING * np.nan_to_num(np.abs(first.errors), posinf=0)
-        same = np.isclose(numbers[0], numbers[1], rtol=1e-12, atol=allowed, equal_nan=True)
-        if same.all():
-            return
-        kind, at = np.argwhere(~same)[0]
-        what = f"{'the standard error of ' * kind}{first.names[at]!r}"
-        finding = f"{numbers[0, kind, at]:.10g} and then {numbers[1, kind, at]:.10g} for {what}"
-    raise ReproductionError(
-        f"The function gave two answers on the same data: {finding}. An audit could not tell "
-        "that from the effect of dropping rows. Seed whatever is random inside the function, "
-        "as with np.random.default_rng(0) or the estimator's seed=."
-    )
+        return "different estimates"
+    numbers = np.array([[it.params, it.errors] for it in (first, second)])
+    allowed = tolerance * np.nan_to_num(np.abs(first.errors), posinf=0)
+    same = np.isclose(numbers[0], numbers[1], rtol=1e-12, atol=allowed, equal_nan=True)
+    if same.all():
+        return ""
+    kind, at = np.argwhere(~same)[0]
+    what = f"{'the standard error of ' * kind}{first.names[at]!r}"
+    return f"{numbers[0, kind, at]:.10g} and then {numbers[1, kind, at]:.10g} for {what}"
+
+
+def _repeatable(pipeline: Pipeline) -> Returned:
+    everyone = np.ones(len(pipeline.data), dtype=bool)
+    first, second = (Returned(pipeline.run(everyone)) for _ in range(FULL_SAMPLE_CALLS))
+    if finding := difference(first, second, _ROUNDING):
+        raise ReproductionError(
+            f"The function gave two answers on the same data: {finding}. An audit could not tell "
+            "that from the effect of dropping rows. Seed whatever is random inside the function, "
+            "as with np.random.default_rng(0) or the estimator's seed=."
+        )
+    return first
 
 
 class FunctionHost(Host):
@@ -125,13 +132,12 @@ class FunctionHost(Host):
         "them. Compute anything else in the function, and return it with its standard error."
     )
 
-    def __init__(self, pipeline: Pipeline, sample: Sample) -> None:
-        self._pipeline, self.sample = pipeline, sample
-        everyone = np.ones(len(sample), dtype=bool)
-        self.results = pipeline.run(everyone)
-        full = Returned(self.results)
-        _require_same(full, Returned(pipeline.run(everyone)))
-        self.names, self.model = full.names, FunctionModel(pipeline, sample.frame(), full)
+    def __init__(self, pipeline: Pipeline, sample: Sample, full: Returned | None = None) -> None:
+        """`full` is the answer on all rows, if it is already known to repeat."""
+        full = full or _repeatable(pipeline)
+        self._pipeline, self.sample, self.results = pipeline, sample, full.value
+        self.names, self.model = full.names, FunctionModel(pipeline, snapshot(pipeline.data), full)
+        self.reported = Reported.of(full.params, np.diag(np.square(full.errors)), np.inf)
         if unknown := pipeline.scores.keys() - {None, *self.names}:
             raise InputError(f"scores has the column {unknown.pop()!r}, which names no estimate.")
 
@@ -159,4 +165,4 @@ class FunctionHost(Host):
         return estimand
 
     def refit(self, keep: Bools) -> "FunctionHost":
-        return FunctionHost(self._pipeline.take(keep), self.sample.take(keep))
+        return type(self)(self._pipeline.take(keep), self.sample.take(keep))

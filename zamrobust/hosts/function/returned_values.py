@@ -1,5 +1,6 @@
 """Reads what the user's function returns: a few numbers, or any library's results."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ class Returned:
     """The named estimates in one return value, with their standard errors."""
 
     def __init__(self, value: Any) -> None:
-        self.library_results, self._dof = None, np.inf
+        self.value, self.library_results, self._dof = value, None, np.inf
         if isinstance(value, tuple | list | np.ndarray) and np.iterable(value):
             if len(value) not in (2, 3):
                 raise InputError(f"{_EXPECTED}, not {len(value):,} values.")
@@ -55,6 +56,11 @@ class Returned:
             if params is None or errors is None:
                 raise InputError(f"{_EXPECTED}, not {type(value).__name__}.")
             self._require_converged(value)
+            if levels := getattr(getattr(value, "model", None), "_ynames_map", None):
+                # A multinomial model has a column for each outcome but the first.
+                pairs = product(list(levels.values())[1:], value.model.exog_names)
+                params = pd.Series(np.ravel(params, "F"), [f"{y}:{x}" for y, x in pairs])
+                errors = np.ravel(errors, "F")
         self.params, self.errors = _numbers(params), _numbers(errors)
         if len(self.params) != len(self.errors):
             raise InputError(

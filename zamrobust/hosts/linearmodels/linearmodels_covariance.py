@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from zamrobust.arrays import Floats
-from zamrobust.errors import UnsupportedModelError
 from zamrobust.hosts.effect_counts import EffectCounts, Sizes, require_room
+from zamrobust.hosts.unsupported_results import NoFastRefitError
 from zamrobust.models.covariance import Adjustment, Counts, Covariance, Loss
 from zamrobust.models.groups.grouping import Grouping
 
@@ -17,6 +17,7 @@ _COV_TYPES = {
     "ClusteredCovariance": "clustered",
     "KernelCovariance": "kernel",
 }
+_SHORT_KERNELS = ("bartlett", "newey-west", "parzen", "gallant")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +36,7 @@ class LinearModelsOptions:
         """The options that both the IV and the panel estimators keep."""
         name = type(estimator).__name__
         if name not in _COV_TYPES:
-            raise UnsupportedModelError(
-                f"The {name} covariance (cov_type='kernel' or 'autocorrelated') of a panel model "
-                "is not supported: zamrobust cannot reproduce it. Cluster by entity, time or both."
-            )
+            raise NoFastRefitError(f"The {name} covariance.")
         options = cls(_COV_TYPES[name], bool(estimator._debiased))
         if options.cov_type == "clustered":
             given = np.asarray(estimator._clusters)
@@ -47,16 +45,8 @@ class LinearModelsOptions:
             return replace(options, clusters=clusters)
         if options.cov_type != "kernel":
             return options
-        if estimator._auto_bandwidth:
-            raise UnsupportedModelError(
-                "Kernel errors with an automatic bandwidth are not supported, as it would change "
-                f"with the rows dropped. Refit with bandwidth={estimator._bandwidth}."
-            )
-        if estimator._kernel not in ("bartlett", "newey-west", "parzen", "gallant"):
-            raise UnsupportedModelError(
-                f"The {estimator._kernel!r} kernel is not supported: it weighs every pair of rows, "
-                "which is too slow to repeat for each refit. Use 'bartlett' or 'parzen'."
-            )
+        if estimator._auto_bandwidth or estimator._kernel not in _SHORT_KERNELS:
+            raise NoFastRefitError("A bandwidth that changes, or a kernel that weighs every pair.")
         return replace(options, kernel=estimator._kernel, bandwidth=estimator._bandwidth)
 
     def _lag_weights(self) -> Floats | None:

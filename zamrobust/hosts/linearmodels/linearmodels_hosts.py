@@ -239,29 +239,39 @@ class PanelHost(_LinearModelsHost):
         return fitted.fit(**arguments)
 
 
-def _wrap(kind: type[_LinearModelsHost], results: Any, labels: pd.Index, data: Any) -> Host:
+def _sample(results: Any, outcome: pd.DataFrame, labels: Any, used: Bools, data: Any) -> Sample:
     if not len(results.params):
         raise UnsupportedModelError("The model has no coefficients to audit, only effects.")
-    used = kind.fitted_rows(results.model)
     sample = Sample.locate(labels, np.flatnonzero(used), len(used), data)
-    outcome = results.model.dependent
-    columns = outcome.dataframe if hasattr(outcome, "dataframe") else outcome.pandas
-    host = kind(results, sample.require_aligned((name, columns[name].values) for name in columns))
+    return sample.require_aligned((name, outcome[name].values) for name in outcome)
+
+
+def iv_sample(results: Any, data: Any) -> Sample:
+    outcome = results.model.dependent.pandas
+    return _sample(results, outcome, outcome.index, IVHost.fitted_rows(results.model), data)
+
+
+def panel_sample(results: Any, data: Any) -> Sample:
+    outcome, given = results.model.dependent.dataframe, getattr(data, "index", None)
+    labels = results.model.dependent.index
+    if isinstance(given, pd.MultiIndex) and isinstance(given.levels[-1], pd.PeriodIndex):
+        # linearmodels has turned the periods into timestamps.
+        labels = labels.set_levels(labels.levels[1].to_period(given.levels[-1].freq), level=1)
+    return _sample(results, outcome, labels, PanelHost.fitted_rows(results.model), data)
+
+
+def _solvable(host: _LinearModelsHost) -> Host:
     host.model.require_fit()
     return host
 
 
 def wrap_iv(results: Any, data: Any) -> Host:
-    return _wrap(IVHost, results, results.model.dependent.pandas.index, data)
+    return _solvable(IVHost(results, iv_sample(results, data)))
 
 
 def wrap_absorbing(results: Any, data: Any) -> Host:
-    return _wrap(AbsorbingHost, results, results.model.dependent.pandas.index, data)
+    return _solvable(AbsorbingHost(results, iv_sample(results, data)))
 
 
 def wrap_panel(results: Any, data: Any) -> Host:
-    labels, given = results.model.dependent.index, getattr(data, "index", None)
-    if isinstance(given, pd.MultiIndex) and isinstance(given.levels[-1], pd.PeriodIndex):
-        # linearmodels has turned the periods into timestamps.
-        labels = labels.set_levels(labels.levels[1].to_period(given.levels[-1].freq), level=1)
-    return _wrap(PanelHost, results, labels, data)
+    return _solvable(PanelHost(results, panel_sample(results, data)))

@@ -5,7 +5,7 @@ from typing import Any
 from statsmodels.genmod.families import family as families
 from statsmodels.genmod.families import links
 
-from zamrobust.errors import UnsupportedModelError
+from zamrobust.hosts.unsupported_results import NoFastRefitError
 from zamrobust.models.glm.families import Binomial, Family, NegativeBinomial, PowerVariance
 
 DISCRETE: dict[str, Family] = {
@@ -34,10 +34,5 @@ def family_of(theirs: Any) -> Family:
         return PowerVariance(float(power), log_link=True)
     if power in (0, 2, 3) and name and getattr(theirs.link, "power", None) == 1 - power:
         return PowerVariance(float(power), log_link=False)
-    raise UnsupportedModelError(
-        f"GLM with the {kind.__name__} family and the {link.__name__} link is not supported. "
-        "zamrobust audits statsmodels' own pairs whose likelihood is concave and has no "
-        "boundary, so that a refit has one answer: Binomial with Logit, Probit, CLogLog or "
-        "LogLog; Poisson, NegativeBinomial, Gamma or Tweedie (power 1 to 2) with Log; and "
-        "Gaussian, Gamma or InverseGaussian with their default links."
-    )
+    # With the pairs above, the likelihood is concave and has no boundary, so any start will do.
+    raise NoFastRefitError(f"The {kind.__name__} family with the {link.__name__} link.")

@@ -24,7 +24,14 @@ from zamrobust.sample import Sample
 _SPEC_NAME = "design_info" if statsmodels.__version__.startswith("0.14") else "model_spec"
 
 
-def _sample_of(model: Any, data: Any) -> Sample:
+def require_data(model: Any) -> None:
+    if model.exog is None or model.endog is None:
+        raise UnsupportedModelError(
+            "These results were stripped of their data by remove_data(). Fit the model again."
+        )
+
+
+def sample_of(model: Any, data: Any) -> Sample:
     missing = np.asarray(getattr(model.data, "missing_row_idx", []), dtype=np.intp)
     n_given = len(model.endog) + len(missing)
     positions, labels = np.delete(np.arange(n_given), missing), model.data.row_labels
@@ -70,13 +77,10 @@ class Design:
 
     @classmethod
     def of(cls, model: Any, data: Any = None) -> "Design":
-        if model.exog is None or model.endog is None:
-            raise UnsupportedModelError(
-                "These results were stripped of their data by remove_data(). Fit the model again."
-            )
+        require_data(model)
         if model.endog.ndim != 1:
             raise UnsupportedModelError("Models with several outcomes are not supported.")
-        sample, spec = _sample_of(model, data), getattr(model.data, _SPEC_NAME, None)
+        sample, spec = sample_of(model, data), getattr(model.data, _SPEC_NAME, None)
         formula = getattr(model, "formula", None)
         if sample.source is not None:
             require_real_categories(spec, sample.source)
@@ -87,7 +91,7 @@ class Design:
             )
         names = marked_names([str(name) for name in model.exog_names], spec)
         # With `subset=`, the formula has seen only part of `data`.
-        seen = sample if data is None else _sample_of(model, None)
+        seen = sample if data is None else sample_of(model, None)
         design = cls(str(model.endog_names), names, sample, formula, spec, first_spec=spec)
         seen = sample if seen.source is None else seen
         design = design.coded(model.exog, seen)

@@ -1,0 +1,1 @@
+"""The adapter of last resort: a fit's own library repeats it on the rows that are kept."""

@@ -1,0 +1,82 @@
+"""A fit that has no adapter of its own, audited as the function that repeats it."""
+
+import warnings
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from zamrobust.arrays import Floats
+from zamrobust.errors import (
+    DegenerateFitError,
+    NotConvergedError,
+    ReproductionError,
+    UnsupportedModelError,
+)
+from zamrobust.hosts.function.function_host import FunctionHost, Pipeline, difference
+from zamrobust.hosts.function.returned_values import Returned
+from zamrobust.hosts.repeated.recipe import Reading, Recipe
+
+_MOST_FITS = 300
+"""For wrapping and one audit. At a second for each fit, that is five minutes."""
+_TOLERANCE = 1e-6
+"""In standard errors. The same arguments repeat a fit to rounding, and another start does not."""
+
+
+class RepeatedHost(FunctionHost):
+    only_contrasts = (
+        "For this model, only a coefficient or a linear contrast can be audited. Compute anything "
+        "else in a function, and pass that to zr.from_function."
+    )
+
+
+def _scores(reading: Reading, full: Returned) -> dict[str | None, Floats]:
+    """They only rank the rows, so a model that cannot give them goes without."""
+    with suppress(Exception), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        scores = reading.scores(full.library_results)
+        if scores.shape == (len(reading.sample), len(full.names)) and np.isfinite(scores).all():
+            return dict(zip(full.names, scores.T, strict=True))
+    return {}
+
+
+def _mismatch(reported: Returned, recipe: Recipe, rows: pd.DataFrame) -> tuple[str, Any]:
+    """How the recipe's results differ from those reported, and its results."""
+    try:
+        full = Returned(recipe(rows))
+    except NotConvergedError:
+        return "a fit that did not converge", None
+    finding, first = difference(reported, full, _TOLERANCE), {full.names[0]: 1.0}
+    if not finding and reported.answer(first).dof != full.answer(first).dof:
+        finding = "other critical values"
+    return finding, full
+
+
+def repeat(results: Any, reading: Reading) -> RepeatedHost:
+    """The host of the first recipe that gives these results again."""
+    reported, name, rows = Returned(results), type(results.model).__name__, reading.columns
+    findings = []
+    for recipe in reading.recipes:
+        try:
+            finding, full = _mismatch(reported, recipe, rows)
+            if not finding:
+                # A model that reads data from elsewhere fails only when it is given fewer rows.
+                with suppress(DegenerateFitError, np.linalg.LinAlgError):
+                    recipe(rows.iloc[:-1])
+        except Exception as error:
+            raise UnsupportedModelError(
+                f"This {name} model cannot be fitted again from what its results hold "
+                f"({type(error).__name__}: {error})."
+            ) from error
+        if not finding:
+            pipeline = Pipeline(recipe, rows, _MOST_FITS - len(findings), 1, _scores(reading, full))
+            host = RepeatedHost(pipeline, reading.sample, full)
+            host.results = results
+            return host
+        findings.append(finding)
+    raise ReproductionError(
+        f"This {name} fit cannot be reproduced: fitting it again gave {findings[0]}. Its data may "
+        "have changed, or it used an option that its results do not record. Write the fit as a "
+        "function of the frame, and pass that to zr.from_function(estimate, df)."
+    )

@@ -1,0 +1,158 @@
+"""Reads from statsmodels' results the arguments of their model and of its `fit`."""
+
+from collections.abc import Collection
+from copy import deepcopy
+from functools import partial
+from inspect import signature
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.discrete.count_model import GenericZeroInflated
+from statsmodels.discrete.discrete_model import MNLogit
+from statsmodels.duration.hazard_regression import PHReg
+from statsmodels.genmod.cov_struct import Equivalence
+from statsmodels.genmod.generalized_estimating_equations import GEE
+from statsmodels.genmod.generalized_linear_model import GLM
+from statsmodels.miscmodels.ordinal_model import OrderedModel
+from statsmodels.regression.mixed_linear_model import MixedLM, VCSpec
+from statsmodels.regression.quantile_regression import QuantReg
+
+from zamrobust.arrays import Bools, Floats, Ints
+from zamrobust.errors import DegenerateFitError, UnsupportedModelError
+from zamrobust.hosts.repeated.recipe import Design, ForRows, Reading, Recipe, on_rows
+from zamrobust.hosts.statsmodels.cov_options import CovOptions
+from zamrobust.hosts.statsmodels.named_design import require_data, sample_of
+
+# The last three would be methods of the old model, which read all of its rows.
+_NOT_OPTIONS = {"missing", "missing_idx", "formula", "design_info", "model_spec"}
+_NOT_OPTIONS |= {"loglike", "score", "hessian"}
+_NOT_SETTINGS = {"optimizer", "start_params", "callback", "retall", "full_output", "fargs"}
+_NOT_SETTINGS |= {"extra_fit_funcs", "cov_type", "cov_kwds", "use_t"}
+_QUANTILE_ITERATIONS = 1_000
+"""The default of `max_iter`, which results do not record."""
+
+
+def _attributes(source: Any, names: Collection[str]) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in names if hasattr(source, name)}
+
+
+def _categories(outcome: pd.Series, keep: Bools) -> pd.Series:
+    if outcome[keep].nunique() < outcome.nunique():
+        raise DegenerateFitError("a category of the outcome has lost its last row")
+    return outcome[keep]
+
+
+def _components(spec: VCSpec, groups: list[Ints], keep: Bools) -> VCSpec:
+    """Variance components have a matrix for each group, in the order of the groups."""
+    left = [(at, keep[rows]) for at, rows in enumerate(groups) if keep[rows].any()]
+    columns = [[names[at] for at, _ in left] for names in spec.colnames]
+    return VCSpec(spec.names, columns, [[it[at][kept] for at, kept in left] for it in spec.mats])
+
+
+def _unfitted(kind: type, options: dict[str, Any], keep: Bools) -> Any:
+    return kind(**options)
+
+
+def _data(model: Any) -> tuple[Any, Any]:
+    """The outcome and regressors, under their names if they came with any."""
+    outcome, regressors, labels = model.endog.copy(), model.exog.copy(), model.data.row_labels
+    if labels is not None and outcome.ndim == 1:
+        outcome = pd.Series(outcome, labels, name=model.endog_names)
+    if labels is not None:
+        # Further parameters have added their names: before for inflation, and otherwise after.
+        names = model.exog_names[getattr(model, "k_inflate", 0) :][: regressors.shape[1]]
+        regressors = pd.DataFrame(regressors, labels, names)
+    if isinstance(model, MNLogit | OrderedModel) and labels is not None:
+        levels = model._ynames_map.values() if isinstance(model, MNLogit) else model.labels
+        values = pd.Categorical.from_codes(model.endog, list(levels), ordered=True)
+        outcome = ForRows(partial(_categories, pd.Series(values, labels, name=outcome.name)))
+    elif isinstance(model, MNLogit | OrderedModel):
+        outcome = ForRows(partial(_categories, pd.Series(outcome)))
+    # A user's own likelihood may take its columns by position, so it must keep them all.
+    is_own = not type(model).__module__.startswith("statsmodels.")
+    return outcome, Design(regressors, keeps_columns=is_own)
+
+
+def _options(model: Any) -> dict[str, Any]:
+    """A model keeps most of its arguments under their own names."""
+    named = list(signature(type(model)).parameters)[2:]
+    options = _attributes(model, named) | model._get_init_kwds()
+    if isinstance(model, GenericZeroInflated):
+        names = [name.removeprefix("inflate_") for name in model.exog_names[: model.k_inflate]]
+        options["exog_infl"] = Design(pd.DataFrame(model.exog_infl, model.data.row_labels, names))
+    if isinstance(model, MixedLM):
+        names = [name.removesuffix(" Var") for name in model.data.exog_re_names or ()]
+        options["exog_re"] = pd.DataFrame(model.exog_re, columns=names) if model.k_re else None
+        groups = [np.array(model.row_indices[label]) for label in model.group_labels]
+        options["exog_vc"] = ForRows(partial(_components, deepcopy(model.exog_vc), groups))
+    if isinstance(model, GEE):
+        kind = type(model.cov_struct)
+        if issubclass(kind, Equivalence):
+            raise UnsupportedModelError("GEE's Equivalence structure is tied to the full sample.")
+        fresh = _attributes(model.cov_struct, signature(kind).parameters)
+        options["cov_struct"] = ForRows(partial(_unfitted, kind, fresh))
+        # Without `time`, GEE numbers each group's rows. Times that were given become a view.
+        counted = np.concatenate([np.arange(len(rows)) for rows in model.endog_li])
+        if model.time.base is None and np.array_equal(model.time.ravel(), counted):
+            del options["time"]
+    return {name: it for name, it in options.items() if it is not None and name not in _NOT_OPTIONS}
+
+
+def _settings(results: Any) -> list[dict[str, Any]]:
+    """The arguments of `fit`, with each likely value of those that are not recorded."""
+    model = results.model
+    if isinstance(model, QuantReg):
+        limit = _QUANTILE_ITERATIONS * (1 if results.iterations <= _QUANTILE_ITERATIONS else 100)
+        rules = "hsheather", "bofinger", "chamberlain"
+        kernels = "epa", "gau", "cos", "biw", "par"
+        return [
+            {"q": results.q, "max_iter": limit, "bandwidth": rule, "kernel": kernel, "vcov": vcov}
+            for rule, kernel, vcov in product(rules, kernels, ("robust", "iid"))
+        ]
+    if isinstance(model, MixedLM):
+        methods = (None, "lbfgs", "cg", "powell", "nm")
+        return [{"reml": results.reml, "method": method} for method in methods]
+    if isinstance(model, GEE):
+        names = "maxiter", "ctol", "params_niter", "first_dep_update", "cov_type"
+        scales = _attributes(model, ("ddof_scale", "scaling_factor"))
+        return [_attributes(results, names) | scales | {"scale": model.scaletype}]
+    if isinstance(model, PHReg):
+        return [{"groups": model.groups}]
+    settings = {"scale": model.scaletype} if isinstance(model, GLM) else {}
+    if getattr(results, "cov_type", "nonrobust") != "nonrobust":
+        settings |= CovOptions.of(results).fit_arguments()
+    elif results.use_t:
+        settings["use_t"] = True
+    recorded = getattr(results, "mle_settings", {})
+    if "start_params" not in recorded:
+        return [settings]
+    settings |= {name: it for name, it in recorded.items() if name not in _NOT_SETTINGS}
+    settings |= {"method": recorded["optimizer"], "disp": False}
+    # The recorded start may be the library's own, which a refit by hand would compute again.
+    starts = recorded["start_params"], np.ravel(results.params, order="F")
+    return [settings, *(settings | {"start_params": np.array(start)} for start in starts)]
+
+
+def _scores(results: Any) -> Floats:
+    model, params = results.model, np.ravel(results.params, order="F")
+    if isinstance(model, QuantReg):
+        sides = results.sparsity * (results.q - (np.asarray(results.resid) < 0))
+        return np.asarray(sides[:, None] * np.linalg.pinv(model.exog).T)
+    return np.asarray(model.score_obs(params) @ np.linalg.inv(-model.hessian(params)))
+
+
+def read(results: Any, data: Any) -> Reading:
+    model = results.model
+    require_data(model)
+    everyone = np.ones(len(model.endog), dtype=bool)
+    # Copies, which later edits of the user's arrays do not reach.
+    options = {
+        name: it if isinstance(it, ForRows) else on_rows(it, everyone)
+        for name, it in _options(model).items()
+    }
+    recipe = partial(Recipe, type(model), len(everyone), _data(model), options)
+    recipes = [recipe(on_rows(settings, everyone)) for settings in _settings(results)]
+    columns = pd.DataFrame(np.column_stack([model.endog, model.exog]))
+    return Reading(recipes, sample_of(model, data), columns, _scores)
