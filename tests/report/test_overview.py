@@ -10,6 +10,7 @@ import subprocess
 from dataclasses import replace
 from xml.etree import ElementTree
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -175,6 +176,11 @@ def test_the_page_is_small_and_names_nothing_outside_itself(page):
     for plot in plots:
         ElementTree.fromstring(base64.b64decode(plot.removeprefix("data:image/svg+xml;base64,")))
     assert [it[1:] for it in places if it not in plots] == re.findall('<h2 id="(.*?)"', page)
+
+
+def test_the_page_is_the_same_whatever_the_users_plot_style(mixed, page):
+    with matplotlib.rc_context({"font.size": 30, "text.usetex": True, "figure.autolayout": True}):
+        assert mixed.to_report(title=ODD) == page
 
 
 def test_chromium_shows_the_plots_and_keeps_names_as_text(page, tmp_path):

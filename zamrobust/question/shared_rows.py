@@ -50,7 +50,9 @@ def _columns(question: Question, rows: Ints) -> pd.DataFrame:
         part = sample.source.iloc[rows if sample.source_rows is None else sample.source_rows[rows]]
         part = part.loc[:, ~part.columns.duplicated()].reset_index(drop=True)
         # A cell may hold a list or an array, which can be neither hashed nor compared.
-        return part.apply(lambda it: it.map(str, na_action="ignore") if it.dtype == object else it)
+        for name in part.columns[part.dtypes == "object"]:
+            part[name] = part[name].map(str, na_action="ignore")
+        return part
     if isinstance(model, Likelihood):
         return pd.DataFrame(np.column_stack([model.regressors[rows], model.rows.outcome[rows]]))
     return pd.DataFrame(model.data[rows] if hasattr(model, "data") else None)
@@ -134,8 +136,11 @@ def _rows(questions: Mapping[str, Question]) -> Overlap:
 def have_same_rows(first: Question, second: Question) -> bool:
     """Whether the fits' data show that they come from one frame."""
     ours, theirs = first.sample.source, second.sample.source
-    if ours is not None and theirs is not None and ours.equals(theirs):
-        return True
+    if ours is not None and theirs is not None:
+        # The usual case needs no copy: one frame, which may have gained columns between the fits.
+        width = min(ours.shape[1], theirs.shape[1])
+        if ours.iloc[:, :width].equals(theirs.iloc[:, :width]):
+            return True
     try:
         overlap = _rows({"first": first, "second": second})
     except InputError:

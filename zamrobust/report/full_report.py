@@ -39,9 +39,8 @@ def _path(subject: Subject) -> Iterator[Block]:
 
     if subject.result.effort:
         raise InputError("It would call your function many more times. Use audit.plot().")
-    figure = EmbeddedFigure(f"The estimate for {subject.result.param} against the number dropped")
-    plot_path(subject, figure.ax, None, _PATH_SIZES)
-    yield figure
+    description = f"The estimate for {subject.result.param} against the number dropped"
+    yield EmbeddedFigure(description, lambda ax: plot_path(subject, ax, None, _PATH_SIZES))
 
 
 def _comparison(subject: Subject, finding: Finding) -> Iterator[Block]:

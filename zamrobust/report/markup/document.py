@@ -56,8 +56,8 @@ _LATEX = r"""\documentclass[10pt]{article}
 \renewenvironment{table}[1][]{\par\medskip\noindent\minipage{\linewidth}}{\endminipage\par\medskip}
 \def\caption#1{\par{\raggedright\bfseries#1\par}}
 \makeatother
-\setlength{\parindent}{0pt}\setlength{\parskip}{4pt}\raggedright
-\begin{document}
+\setlength{\parindent}{0pt}\setlength{\parskip}{3pt}\raggedright
+\begin{document}\small
 %s
 \end{document}
 """
@@ -94,7 +94,7 @@ class Code:
 
     def to_latex(self) -> str:
         lines = "\\par\n".join(map(escape_latex_code, self.text.split("\n")))
-        return rf"{{\ttfamily\footnotesize\parskip=0pt {lines}\par}}"
+        return rf"{{\ttfamily\scriptsize\parskip=0pt {lines}\par}}"
 
 
 def html_page(title: str, parts: Iterable[str]) -> str:

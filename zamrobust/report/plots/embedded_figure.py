@@ -5,12 +5,13 @@ import html
 import io
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from matplotlib import rc_context
+from matplotlib import style
+from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
 from matplotlib.path import Path
@@ -77,25 +78,28 @@ class _LatexPicture(RendererBase):
 
 
 @contextmanager
-def _in_the_readers_fonts() -> Iterator[None]:
-    """Words stay words, so it does not matter which letters matplotlib's own font lacks."""
-    settings = {"svg.fonttype": "none", "svg.hashsalt": "", "savefig.bbox": None}
-    with rc_context(settings), warnings.catch_warnings():
+def _plain_style() -> Iterator[None]:
+    """The user's own style might not fit the fixed layout."""
+    settings = {"svg.fonttype": "none", "svg.hashsalt": ""}
+    with style.context(["default", settings]), warnings.catch_warnings():
+        # Words are set in the reader's fonts, so the letters that matplotlib lacks do not matter.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield
 
 
 class EmbeddedFigure:
-    """Draw on its `ax`. It is unknown to pyplot, so it opens no window and needs no closing."""
+    """It is unknown to pyplot, so it opens no window and needs no closing."""
 
-    def __init__(self, description: str) -> None:
-        self._figure, self._description = Figure(_INCHES, dpi=72, layout="none"), description
-        self.ax = self._figure.add_axes(_AXES)
-        self.ax.spines[["top", "right"]].set_visible(False)
+    def __init__(self, description: str, draw: Callable[[Axes], object]) -> None:
+        with _plain_style():
+            self._figure, self._description = Figure(_INCHES, dpi=72), description
+            ax = self._figure.add_axes(_AXES)
+            ax.spines[["top", "right"]].set_visible(False)
+            draw(ax)
 
     def to_html(self) -> str:
         text = io.StringIO()
-        with _in_the_readers_fonts():
+        with _plain_style():
             self._figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None})
         data = base64.b64encode(re.sub(r"\s*\n\s*", " ", text.getvalue()).encode()).decode()
         description = html.escape(one_line(self._description))
@@ -103,7 +107,7 @@ class EmbeddedFigure:
 
     def to_latex(self) -> str:
         picture = _LatexPicture()
-        with _in_the_readers_fonts():
+        with _plain_style():
             self._figure.draw(picture)
         width, height = self._figure.bbox.size
         opening = rf"\setlength{{\unitlength}}{{1bp}}\begin{{picture}}({width:g},{height:g})"
