@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from zamrobust.api.fitting import audit, huber, iv, ols, wrap  # noqa: F401
     from zamrobust.api.function import from_function  # noqa: F401
     from zamrobust.api.groups import GroupTable  # noqa: F401
+    from zamrobust.api.recording import record  # noqa: F401
     from zamrobust.api.table import AuditTable  # noqa: F401
     from zamrobust.influence.scores import Influence  # noqa: F401
     from zamrobust.models.linear.wild_bootstrap import wild_bootstrap  # noqa: F401
@@ -43,6 +44,7 @@ _HOMES = {
     "ols": "api.fitting",
     "wrap": "api.fitting",
     "audit_many": "api.batch",
+    "record": "api.recording",
     "from_equations": "api.equations",
     "from_function": "api.function",
     "count_weighted": "question.count_weighted",

@@ -15,10 +15,14 @@ from zamrobust.errors import InputError
 _COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 
 
+class _Unchanging(pd.DataFrame):
+    """A snapshot that no user holds, so that its own snapshots can share its memory."""
+
+
 def snapshot(data: Any) -> pd.DataFrame:
     """A pandas frame that later edits to `data` do not reach."""
     if isinstance(data, pd.DataFrame):
-        return data.copy(deep=not _COPY_ON_WRITE)
+        return data.copy(deep=not (_COPY_ON_WRITE or isinstance(data, _Unchanging)))
     if isinstance(data, Mapping):
         try:
             return pd.DataFrame(dict(data), copy=True)
@@ -32,6 +36,18 @@ def snapshot(data: Any) -> pd.DataFrame:
         frame.attrs["library"] = type(data).__module__.partition(".")[0]
         return frame
     raise InputError(f"The data must be a pandas or polars DataFrame, not {type(data).__name__}.")
+
+
+def shared_snapshot(data: Any, earlier: pd.DataFrame | None) -> pd.DataFrame:
+    """A snapshot for many fits to share. It is the `earlier` one if nothing has changed."""
+    frame = snapshot(data)
+    if _COPY_ON_WRITE and isinstance(data, pd.DataFrame):
+        return frame
+    if earlier is not None and frame.index.identical(earlier.index) and frame.equals(earlier):
+        return earlier
+    shared = _Unchanging(frame)
+    shared.attrs = frame.attrs
+    return shared
 
 
 def suggestion(name: object, known: Iterable[object]) -> str:

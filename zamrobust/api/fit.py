@@ -44,7 +44,7 @@ def _names(name: Any, total: int) -> list[str | None]:
     return names
 
 
-def _distinct(label: str, taken: Container[str]) -> str:
+def distinct_label(label: str, taken: Container[str]) -> str:
     """Two claims may read the same, and a table must hold both."""
     numbered = (f"{label} ({number})" for number in count(2))
     return next(it for it in chain([label], numbered) if it not in taken)
@@ -146,7 +146,7 @@ class Fit:
             if inference:
                 drawn = BootstrapEstimand(question.estimand, inference, settings.level)
                 question = replace(question, estimand=drawn)
-            named = replace(question, label=called or _distinct(question.label, taken))
+            named = replace(question, label=called or distinct_label(question.label, taken))
             return Audit(Subject(run_audit(named), named, self._provenance, question.label))
 
         if param is None:
