@@ -7,8 +7,8 @@ not exceed the checker's bound, so that no term of it can be lost from the code.
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, cached_property
-from itertools import count as counter
+from functools import cached_property
+from itertools import chain as joined
 from itertools import islice, product
 from typing import NamedTuple
 
@@ -68,6 +68,9 @@ class Case:
     def __init__(self, seed, units, free, count):
         self.rng = rng = np.random.default_rng([3, seed])
         example, order, self.seed = draw(seed, units), rng.permutation(units), seed
+        if free and free > 1:
+            # Neighbours share clusters and cells.
+            order = np.roll(np.arange(units), order[0])
         rows, first = len(example.outcome), example.units == order[0]
         # A control that the first free unit moves, and dummies that cut each other into cells.
         more = [rng.uniform(-1, 1, rows) * (1 + 0.5 * first)] * (seed % 13 > 0)
@@ -75,10 +78,10 @@ class Case:
         example = replace(example, controls=np.column_stack([example.controls, *more]))
         self.example = example
         settled = order[free or units :]
-        dropped = settled[: rng.choice([0, 0, 1])]
+        dropped = settled[: seed // 3 % 2]
         self.branch = Branch(count + len(dropped), settled, dropped)
         self.inside = np.zeros(units, dtype=bool)
-        self.inside[order[:count]] = rng.random(count) < 0.35
+        self.inside[order[:count]] = rng.random(count) < 0.4
         self.inside[dropped] = True
         prepared, costs = example.prepared(rng.random() < 0.5), rng.lognormal(size=units)
         prepared.statistic.rounding = ROUNDING
@@ -147,7 +150,6 @@ class Case:
         return true, *map(formula, self.views), bound[self.true.at]
 
 
-@cache
 def case(seed):
     """Most have one to three free units, so that the bounds are nearly exact. Every 11th has 50."""
     with suppress(*FAILURES):
@@ -158,20 +160,27 @@ def case(seed):
 
 
 def cases(errors, designs, settled):
-    """In an order that mixes the designs, and that the tests share. Some have `settled` units."""
-    for seed in (40 * turn % CYCLE + turn // CYCLE * CYCLE for turn in counter()):
+    """In an order that mixes the designs. Unless `settled`, only those in which any unit is free.
+
+    They are made anew for each test, so that a mutation run sees which code each test reaches.
+    """
+    for turn in range(100 * CYCLE if FULL else 3 * CYCLE):
+        seed = 40 * turn % CYCLE + turn // CYCLE * CYCLE
         design, kind = DESIGNS[seed % len(DESIGNS)], ERRORS[seed // len(DESIGNS) % len(ERRORS)]
-        if design in designs and kind in errors and (settled or seed % 11 == 10) and case(seed):
-            yield case(seed)
+        wanted = design in designs and kind in errors and (settled or seed % 11 == 10)
+        if wanted and (made := case(seed)):
+            yield made
 
 
-def holds(lemma, errors=ERRORS, designs=DESIGNS, number=24, settled=True):
+def holds(lemma, errors=ERRORS, designs=DESIGNS, number=24, settled=True, also=()):
     """Asserts the lemma's chains. Returns, for each, the largest ratio of its ends.
 
     A chain with a formula in it must also end in a bound that equals the formula for some set.
+    `also` has the seeds of rare cases.
     """
     closest, least_gap = {}, {}
-    for each in islice(cases(errors, designs, settled), number * (100 if FULL else 1)):
+    usual = islice(cases(errors, designs, settled), number * (100 if FULL else 1))
+    for each in joined(map(case, also), usual):
         for name, *chain in lemma(each):
             chain = np.array(np.broadcast_arrays(*chain))
             assert (np.diff(chain, axis=0) >= -1e-10).all(), (name, each.seed)

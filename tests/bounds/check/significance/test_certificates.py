@@ -24,7 +24,11 @@ from zamrobust.bounds.check.significance.confinement import Ceiling, confined
 from zamrobust.bounds.check.significance.expansion import Expansion
 from zamrobust.bounds.check.significance.gram_bound import GramBounds
 from zamrobust.bounds.check.significance.partial_correlation import PartialCorrelation
-from zamrobust.bounds.check.significance.sandwich_errors import SandwichErrors, SandwichTuning
+from zamrobust.bounds.check.significance.sandwich_errors import (
+    SandwichErrors,
+    SandwichTuning,
+    score_direction,
+)
 from zamrobust.bounds.check.significance.shifts import RefitShifts, Shift
 from zamrobust.bounds.check.significance.t_statistic import TStatistic
 
@@ -77,8 +81,8 @@ def units(*ids):
     return np.array(ids, dtype=int)
 
 
-def with_ceiling(it, shift=0, claim=None, count=3):
-    ceiling = Ceiling(it.shifts[0], 1e-4, 0.0)
+def with_ceiling(it, shift=2, claim=None, count=3):
+    ceiling = Ceiling(it.shifts[2], 1e-4, 0.0)
     return confined(it.shifts[shift], [(ceiling, Proved(claim or ceiling.relaxation, count))])
 
 
@@ -173,11 +177,12 @@ FAULTS = {
         f"balance {at}": lambda it, at=at: CoarseBound(it.condition, at)
         for at in (0.09, 11, np.nan)
     },
+    "a variance that is negative": lambda it: score_direction(it.anchor, [-1.0]),
     "a falling ceiling": lambda it: Ceiling(it.shifts[0], 1.0, -0.1),
     "a negative ceiling": lambda it: Ceiling(it.shifts[0], -0.1, 1.0),
     "an endless ceiling": lambda it: Ceiling(it.shifts[0], np.inf, 1.0),
     "a ceiling in a branch": lambda it: Ceiling(chain(branch=Branch(3, units(1))).shifts[0], 1, 1),
-    "another shift's ceiling": lambda it: with_ceiling(it, shift=2),
+    "another shift's ceiling": lambda it: with_ceiling(it, shift=0),
     "a ceiling with another proof": lambda it: with_ceiling(it, claim="another"),
     "a ceiling for fewer units": lambda it: with_ceiling(it, count=2),
     "no intervals": lambda it: FineBound(it.condition, 1.0, ~EVERYWHERE, 0.0),
@@ -207,7 +212,7 @@ FAULTS = {
 }
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def sound():
     return chain()
 
@@ -249,7 +254,7 @@ def test_a_branchs_proof_is_for_that_branch_alone():
 
 
 def test_a_ceiling_caps_each_length_of_its_shift(sound):
-    shift, lowered = sound.shifts[0], with_ceiling(sound)
+    shift, lowered = sound.shifts[2], with_ceiling(sound)
     cap = 0.01 + sound.expansion.error * shift.length
     for name in ("radius", "unnested", "whole"):
         assert getattr(lowered, name) == pytest.approx(np.minimum(getattr(shift, name), cap), 1e-12)

@@ -129,6 +129,7 @@ def test_sandwich_errors():
 
     holds(lemma, ERRORS[1:])
     holds(lemma, ["two_way"], number=10)
+    holds(lemma, POWERS, number=8)
 
 
 def test_several_instruments():
@@ -152,15 +153,15 @@ def test_several_instruments():
             else:
                 kinds, (clusters,) = wide.kinds, case.clusterings
                 squares = clusters @ (case.e**2 @ clusters)
-                of_e = np.linalg.norm(np.sqrt(squares)[:, None] * both.z, 2)
-                of_e += np.sqrt((squares * ((both.codes > 0) & ~kinds.levels[both.codes])).max())
-                of_e += (
-                    np.sqrt((squares * kinds.moving[both.codes]).max()) * wide.moving_coupling[at]
+                others = (both.codes > 0) & ~kinds.levels[both.codes]
+                of_others, of_moving = (
+                    np.sqrt((squares * rows).max()) for rows in (others, kinds.moving[both.codes])
                 )
-                of_e, of_x = (
-                    np.minimum(of_e, np.sqrt(squares.max())),
-                    np.sqrt((case.x**2 @ clusters).max()),
-                )
+                of_e = np.linalg.norm(np.sqrt(squares)[:, None] * both.z, 2) + of_others
+                of_e += of_moving * wide.moving_coupling[at]
+                yield "Υ", np.abs(of_e - stage.weighted(squares)[at]), 1e-9
+                of_e = np.minimum(of_e, np.sqrt(squares.max()))
+                of_x = np.sqrt((case.x**2 @ clusters).max())
                 yield "a°e", norms((a - own) * case.e @ clusters), turn * of_e
                 spread = turn * (of_e + seen.move * of_x + seen.moved.whole)
                 spread += move * norms(case.a) * (of_x + seen.x.whole)

@@ -7,9 +7,10 @@ import pytest
 
 from zamrobust.bounds.check.kernel.proved import UnprovableError
 from zamrobust.bounds.check.sign.regression import WeightedRegression
-from zamrobust.bounds.check.significance.inequality import Inequality
+from zamrobust.bounds.check.significance.inequality import Inequality, _most_emptied
 from zamrobust.bounds.check.significance.t_statistic import TStatistic, TTest
 from zamrobust.hosts.statsmodels.cov_options import CovOptions
+from zamrobust.models.covariance import Adjustment
 from zamrobust.models.groups.grouping import Grouping
 from zamrobust.models.linear.linear_model import LinearModel
 from zamrobust.question.targets import CrossNull, GainSignificance, LoseSignificance
@@ -20,6 +21,7 @@ FIRST, SECOND = Grouping(np.arange(ROWS).clip(3, 15) // 2), Grouping(np.arange(R
 ERRORS = {
     "classical": CovOptions("nonrobust", True),
     "HC1": CovOptions("HC1", True),
+    "HC2": CovOptions("HC2", True),
     "HC3": CovOptions("HC3", True),
     "one-way": CovOptions("cluster", True, (FIRST,)),
     "two-way": CovOptions("cluster", True, (FIRST, SECOND)),
@@ -78,6 +80,19 @@ def test_there_is_no_width_if_a_set_can_leave_one_cluster():
         inequality_of(estimand_of("one-way"), LOSE).width(16)
 
 
+@pytest.mark.parametrize(("factor", "dof"), [(0.0, 9), (np.nan, 9), (np.inf, 9), (1.0, np.nan)])
+def test_there_is_no_width_if_a_correction_is_no_positive_number(factor, dof, monkeypatch):
+    estimand, ends = estimand_of("HC1"), (Adjustment((factor,), dof),) * 2
+    monkeypatch.setattr(type(estimand.model.covariance.convention), "extremes", lambda *_: ends)
+    with pytest.raises(UnprovableError):
+        inequality_of(estimand, LOSE).width(1)
+
+
+def test_a_cluster_is_emptied_although_its_rows_shares_round_down():
+    clusters = Grouping(np.arange(30) // 10)
+    assert _most_emptied(clusters, clusters, 1) == 1
+
+
 def test_the_side_is_that_of_the_target():
     estimand = estimand_of("HC1")
     assert [inequality_of(estimand, it).side for it in (LOSE, BOTH, GAIN)] == [1, 1, -1]
@@ -93,7 +108,7 @@ def test_the_side_is_that_of_the_target():
 @pytest.mark.parametrize("instruments", range(3))
 @pytest.mark.parametrize("errors", ERRORS)
 def test_which_errors_are_covered(errors, instruments):
-    uncovered = ("HAC", "CRV3", *(("HC3", "two-way") if instruments > 1 else ()))
+    uncovered = ("HAC", "CRV3", *(("HC2", "HC3", "two-way") if instruments > 1 else ()))
     estimand = estimand_of(errors, instruments)
     assert Inequality.applies(estimand, LOSE) == (errors not in uncovered)
     if instruments:

@@ -206,7 +206,8 @@ def test_intercept_scores():
         yield "loose", true_length(kinds.loose), loose, loads.of_loose_cells()[true.at]
         yield "Y", norms(rows @ scores.clusters), own + loose, bound
 
-    assert holds(each_clustering(lemma), SANDWICHES)["Y"] > 0.5
+    # In case 157, own and loose cells both move.
+    assert holds(each_clustering(lemma), SANDWICHES, also=[157])["Y"] > 0.5
 
 
 def test_leverage_inflation():
@@ -264,6 +265,13 @@ def test_leverage_inflation():
                 )
                 of_cells = np.maximum(room_left(leverage, largest(np.abs(case.a))), own * paired)
                 yield "cells", of_cells, 1 - largest(1 - room)
+                for line, at in enumerate(true.at):
+                    table = leverages.of_cells(tables, length_a[line, :, None], at)
+                    yield (
+                        "cell room",
+                        np.abs(case.entries(table, columns[line]) - of_cells[line]),
+                        1e-9,
+                    )
                 mean = case.entries(case.refit.instrument.table, columns)
                 mean = np.where(own, mean + seen.a.radius[:, None] * slopes, seen.a.loose[:, None])
                 largest_a = np.minimum(largest(size_a) + peak * mean, length_a)
@@ -271,4 +279,5 @@ def test_leverage_inflation():
             bound = Inflation(case.refit, common).excess(case.points)[true.at]
             yield "excess", (surplus(room) * case.products**2).sum(axis=1), excess, bound
 
-    assert holds(lemma, POWERS, number=20)["excess"] > 0.3
+    # In case 217, the length of a in a loose cell decides.
+    assert holds(lemma, POWERS, number=20, also=[217])["excess"] > 0.3

@@ -49,16 +49,20 @@ class FirstStage:
             return change
         return change + self.turn * refit.of_error(lambda shift: shift.length)
 
+    def weighted(self, weights: Floats) -> Floats:
+        """The most that the root of Σ weight·a°² can be, over the length of a°."""
+        wide, kinds = self._wide, self._wide.kinds
+        # a° is orthogonal to the absorbed levels, but may have a mean in any other cell.
+        of_means = wide.largest_root(weights, (kinds.own | kinds.loose) & ~kinds.levels)
+        of_slope_means = wide.largest_root(weights, kinds.moving) * wide.moving_coupling
+        return wide.weighted_length(weights) + of_means + of_slope_means
+
     def sandwich(self) -> Floats:
         """A bound on the length of the change in the clusters' scores."""
-        refit, wide, kinds = self._refit, self._wide, self._wide.kinds
-        (clusters,), x = kinds.statistic.test.clusterings, refit.regressor
+        refit, x = self._refit, self._refit.regressor
+        (clusters,) = self._wide.kinds.statistic.test.clusterings
         squares = clusters.spread(clusters.sums(refit.residual.vector**2))
-        # The most that Σ squares·v² can be for a v of length 1 that has no mean in absorbed levels.
-        weighted = wide.weighted_length(squares)
-        weighted += wide.largest_root(squares, (kinds.own | kinds.loose) & ~kinds.levels)
-        of_e = weighted + wide.largest_root(squares, kinds.moving) * wide.moving_coupling
+        of_e = np.minimum(self.weighted(squares), np.sqrt(squares.max()))
         of_x = np.sqrt(clusters.sums(x.vector**2).max())
-        of_error = np.minimum(of_e, np.sqrt(squares.max())) + refit.move * of_x
-        of_error += refit.of_error(lambda shift: shift.whole)
+        of_error = of_e + refit.move * of_x + refit.of_error(lambda shift: shift.whole)
         return self.turn * of_error + self._move * refit.instrument.length * (of_x + x.whole)

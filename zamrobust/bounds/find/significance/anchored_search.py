@@ -25,6 +25,8 @@ _SPARSE, _DENSE = 0.02, 0.2
 _WORTH_A_RETRY = 1.3
 # The least step up if the fine bound helps, and the largest once a higher count has failed.
 _FINE_STEP, _WARY_STEP = 1.1, 1.4
+# Another tuning is worth its attempts only if it proves this multiple of the bound.
+_RIVAL_STEP = 1.06
 # So many rounds of the fine bound cost about as much as an expansion.
 _ROUNDS_AN_EXPANSION = 100
 
@@ -93,7 +95,7 @@ class AnchoredSearch:
         )
         counts = [best.count]
         for tuning in others if self.certify or not best.count else ():
-            Aim(self, tuning, patient=False).run(0)
+            Aim(self, tuning, patient=False).run(int(_RIVAL_STEP * best.count) + 1)
             counts.append(best.count)
             # Confined attempts are too costly to go on after two tunings that gained nothing.
             if self._ceilings and best.count and counts.count(best.count) > 2:
