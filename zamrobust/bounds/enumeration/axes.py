@@ -3,7 +3,8 @@
 import numpy as np
 
 from zamrobust.arrays import Floats, Ints
-from zamrobust.bounds.rounding import collinear_by_row, rounding_of
+from zamrobust.bounds.check.kernel.rounding import rounding
+from zamrobust.bounds.check.sign.collinearity import collinear_by_row
 from zamrobust.errors import DegenerateFitError
 from zamrobust.models.algebra.qr import find_basis
 from zamrobust.models.groups.grouping import Grouping
@@ -18,9 +19,10 @@ class Axes(Coordinates):
         super().__init__(model, groups)
         self.direction = self.projection.direction(contrast)
         length = np.sqrt(self.projection.residual_squares)
+        errors = rounding() * model.whole.projection.norms @ np.abs(self.recipes)
         self.precision = max(
-            rounding_of(model.whole, self.recipes[:, :-1]),
-            rounding_of(model.whole, self.recipes[:, -1]) / length,
+            errors[:-1].max(),
+            errors[-1] / length,
             1e-13 * np.sqrt(model.nobs),
         )
         """Relative rounding error of the columns."""

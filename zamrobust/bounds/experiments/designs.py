@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from zamrobust.arrays import Floats, Ints, weigh
-from zamrobust.bounds.rounding import rounding_of
+from zamrobust.bounds.check.kernel.rounding import rounding
 from zamrobust.models.covariance import Covariance
 from zamrobust.models.groups.grouping import Grouping
 from zamrobust.models.linear.linear_model import LinearEstimand, LinearModel
@@ -54,7 +54,8 @@ def loading_rounding(estimand: LinearEstimand) -> float:
     projection = model.whole.projection
     length = np.linalg.norm(projection.direction(estimand.contrast))
     total = model.nobs if model.weights is None else model.weights.sum()
-    return float(rounding_of(model.whole, projection.fitted) * length * np.sqrt(total))
+    terms = (projection.norms @ np.abs(projection.fitted)).max()
+    return float(rounding() * terms * length * np.sqrt(total))
 
 
 class CellDesign(NamedTuple):
@@ -95,7 +96,7 @@ def cell_design(estimand: LinearEstimand, groups: Grouping | None) -> CellDesign
     if idle.all() or shares.min() < _SMALLEST_SHARE * shares.max():
         return None
     error *= 1 + idle.sum()
-    slack, rounding = error * max(outcome.max(), -outcome.min()), error / shares.min() + 1e-12
+    slack, relative = error * max(outcome.max(), -outcome.min()), error / shares.min() + 1e-12
     if groups is not None:
         totals = groups.sizes * 1.0 if weights is None else groups.sums(weights)
         outcome, weights = groups.sums(weigh(outcome, weights)) / totals, totals
@@ -104,7 +105,7 @@ def cell_design(estimand: LinearEstimand, groups: Grouping | None) -> CellDesign
         weights = None
     covariance = _covariance_name(model.covariance, groups, weighted=weights is not None)
     covariance = covariance if estimand.plain_errors else None
-    return CellDesign(outcome, codes, coefficients, weights, covariance, slack, rounding)
+    return CellDesign(outcome, codes, coefficients, weights, covariance, slack, relative)
 
 
 def _covariance_name(covariance: Covariance, groups: Grouping | None, weighted: bool) -> str | None:

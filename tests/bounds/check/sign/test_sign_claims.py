@@ -11,6 +11,7 @@ import zamrobust as zr
 from zamrobust.bounds.check.kernel.proved import UnprovableError
 from zamrobust.bounds.check.kernel.rounding import EPSILON, MARGIN
 from zamrobust.bounds.check.sign import span
+from zamrobust.bounds.check.sign.collinearity import collinear_by_row
 from zamrobust.bounds.check.sign.controls import Controls
 from zamrobust.bounds.check.sign.instruments import InstrumentLemma
 from zamrobust.bounds.check.sign.regression import (
@@ -288,3 +289,28 @@ def test_a_long_cells_mean_is_removed_to_the_last_digits():
     column = 1e8 / 3 + np.tile([1.0, -1], 2500)
     net = controls.partial_out(controls.cells, column[:, None], np.zeros(1))
     assert abs(net.residuals.mean()) < 1e8 * EPSILON
+
+
+@pytest.mark.parametrize("levels", [[0, 0, 0, 0], [1, 1, 2, 2], [0, 0, 1, 1]])
+@pytest.mark.parametrize("share", [-1.1, -0.9, 0.9, 1.1])
+@pytest.mark.parametrize("row", [0, 3])
+def test_each_discarded_direction_must_vanish_in_every_row(levels, share, row):
+    """Two pairs of columns are collinear in each level, but for one row, by about the tolerance."""
+    levels, other = np.array(levels), np.array([1.0, -1, 1, -1])
+    tolerance = (1e-12 + 200 * EPSILON) * (2 if levels[row] else 1)
+    third = 3 * (1 + levels / 64 + 2 * share * tolerance * (np.arange(4) == row))
+    columns = np.column_stack([other, -other, np.ones(4), third])
+    scaled = np.column_stack([other, -other, np.ones(4), np.full(4, 3)])
+    null = np.array([[1, 1, 0, 0], [0, 0, 3, -1.0]]).T
+
+    def terms(at):
+        return columns[:, at], np.abs(scaled[:, at])
+
+    for directions in (null, null[:, ::-1], null @ [[1, 1], [1, -2]]):
+        assert collinear_by_row(scaled, directions, terms, levels) == (abs(share) < 1)
+
+
+def test_a_column_whose_length_underflows_does_not_count_as_zero():
+    cells = Controls([], np.zeros(0), np.ones(3), []).cells
+    within = span.Within([np.full(3, 1e-170), np.zeros(3)], np.ones(3), np.ones((3, 1)), cells)
+    assert within.vanishing.tolist() == [False, True, False]

@@ -10,9 +10,9 @@ from zamrobust.arrays import Floats, Ints, row_blocks
 from zamrobust.bounds.check.kernel.proved import require
 from zamrobust.bounds.check.kernel.rounding import MARGIN, rounding
 from zamrobust.bounds.check.sign.cells import Cells
+from zamrobust.bounds.check.sign.collinearity import collinear_by_row
 from zamrobust.bounds.check.sign.dummies import dummies_and_sparse
 from zamrobust.bounds.check.sign.span import Column, Span, Within
-from zamrobust.bounds.rounding import collinear_by_row
 from zamrobust.models.algebra.qr import column_norms, row_squares, triangle
 from zamrobust.models.groups.grouping import is_constant_within
 

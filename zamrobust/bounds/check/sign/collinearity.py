@@ -1,4 +1,4 @@
-"""How far the proofs can trust the floating-point fit that they start from."""
+"""Whether the directions that a factorisation discards are collinear in every row."""
 
 from collections.abc import Callable
 
@@ -6,15 +6,11 @@ import numpy as np
 from scipy.linalg import qr
 
 from zamrobust.arrays import Floats, Ints
+from zamrobust.bounds.check.kernel.rounding import rounding
 from zamrobust.models.algebra.qr import RANK_TOLERANCE
-from zamrobust.models.linear.factorised_regression import Reduced
 
+# A column with a smaller share in a direction is no part of it.
 _NOISE = 1e-8
-
-
-def rounding_of(reduced: Reduced, recipes: Floats) -> float:
-    """A generous bound on the rounding error in the length of a column of `data @ recipes`."""
-    return float(64 * np.finfo(float).eps * (reduced.projection.norms @ np.abs(recipes)).max())
 
 
 def collinear_by_row(
@@ -30,7 +26,7 @@ def collinear_by_row(
     """
     if not null.size:
         return True
-    tolerance = RANK_TOLERANCE + 2e-14 * np.sqrt(len(levels))
+    tolerance = RANK_TOLERANCE + rounding() * np.sqrt(len(levels))
 
     def vanishes(columns: Ints, shares: Floats) -> bool:
         total, size = np.zeros((2, len(levels)))
