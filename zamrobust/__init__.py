@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from zamrobust.api.common import CommonSet  # noqa: F401
     from zamrobust.api.equations import from_equations  # noqa: F401
     from zamrobust.api.fit import Fit  # noqa: F401
-    from zamrobust.api.fitting import audit, huber, iv, ols, wrap  # noqa: F401
+    from zamrobust.api.fitting import audit, huber, iv, logit, ols, poisson, probit, wrap  # noqa: F401
     from zamrobust.api.function import from_function  # noqa: F401
     from zamrobust.api.groups import GroupTable  # noqa: F401
     from zamrobust.api.recording import record  # noqa: F401
@@ -41,7 +41,10 @@ _HOMES = {
     "audit": "api.fitting",
     "huber": "api.fitting",
     "iv": "api.fitting",
+    "logit": "api.fitting",
     "ols": "api.fitting",
+    "poisson": "api.fitting",
+    "probit": "api.fitting",
     "wrap": "api.fitting",
     "audit_many": "api.batch",
     "record": "api.recording",

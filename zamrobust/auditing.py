@@ -116,12 +116,11 @@ class _Proofs:
 
 
 def _statistics(solution: BaseSolution, question: Question) -> dict[str, Any]:
-    settings, inference = question.settings, question.estimand.inference
-    has_se = inference is None or inference.has_se
+    settings = question.settings
     return {
         "estimate": solution.estimate,
-        "se": solution.se if has_se and not question.test else math.nan,
-        "conf_int": solution.conf_int(settings.level) if has_se else (math.nan, math.nan),
+        "se": math.nan if question.test else solution.reported_se,
+        "conf_int": solution.conf_int(settings.level),
         "pvalue": solution.pvalue(settings.null),
         "first_stage": solution.first_stage,
     }

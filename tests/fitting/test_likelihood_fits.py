@@ -129,3 +129,17 @@ def test_a_raw_quadratic_trend():
         zr.audit(results, "x")
     own = likelihood("logit", "y ~ x + year + I(year^2)", df).audit("x", method="amip")
     assert_close(ours(own), numbers(smf.logit("y ~ x + t + I(t**2)", df).fit(disp=0), "x"))
+
+
+@pytest.mark.parametrize(
+    ("model", "outcome"), [("logit", "hit"), ("probit", "hit"), ("poisson", "n")]
+)
+def test_the_public_functions_see_the_callers_names(model, outcome):
+    def halved(values):
+        return values / 2
+
+    df, formula = frame(firms=8), f"{outcome} ~ x + halved(c)"
+    audit = getattr(zr, model)(formula, df, cluster="firm").audit("x", targets="significance")
+    rest = df.drop(audit["significance"].rows)
+    refit = getattr(smf, model)(formula, rest).fit(disp=0, **clustered(rest))
+    assert_close(ours(audit["significance"]), numbers(refit, "x"), 1e-5)

@@ -157,21 +157,45 @@ def huber(
     return Fit(huber_host(parsed, data, t, options, scope), formula)
 
 
-def likelihood(model: str, formula: str, data: Any, **options: Any) -> Fit:
-    """Fit `"logit"`, `"probit"` or `"poisson"`, for the command line.
-
-    The options are those of `ols`. Weights are `var_weights`, as in R's `glm`.
-    """
+def likelihood(
+    model: str, formula: str, data: Any, scope: patsy.EvalEnvironment | None = None, **options: Any
+) -> Fit:
+    """Fit `"logit"`, `"probit"` or `"poisson"`. The options are those of `logit`."""
     _require_in_memory(data, f"A {model} model")
     parsed = parse_plain(formula, _columns(data))
-    return Fit(likelihood_host(model, parsed, data, Options(**options), _caller()), formula)
+    host = likelihood_host(model, parsed, data, Options(**options), scope or _caller())
+    return Fit(host, formula)
+
+
+def logit(formula: str, data: Any, **options: Any) -> Fit:
+    """Fit a logit by maximum likelihood.
+
+    Args:
+        formula: As in `ols`, with any fixed effects after a bar, and any `offset(...)`. The
+            outcome lies between 0 and 1, or has two categories, of which the second counts as 1.
+        data: A pandas or polars frame.
+        **options: Those of `ols`. `weights` multiply each row's likelihood, as in R's `glm`.
+            As in statsmodels, `"HC1"` gives HC0. There is no HC2, HC3 or CRV3.
+    """
+    return likelihood("logit", formula, data, _caller(), **options)
+
+
+def probit(formula: str, data: Any, **options: Any) -> Fit:
+    """Fit a probit by maximum likelihood. The arguments are those of `logit`."""
+    return likelihood("probit", formula, data, _caller(), **options)
+
+
+def poisson(formula: str, data: Any, **options: Any) -> Fit:
+    """Fit a Poisson regression, of any outcome that is not negative. See `logit`."""
+    return likelihood("poisson", formula, data, _caller(), **options)
 
 
 def wrap(results: Any, data: Any = None) -> Fit:
     """Wrap fitted results, after checking that their numbers can be reproduced.
 
     Args:
-        results: Results from statsmodels, linearmodels or pyfixest, or those of `get_margeff`.
+        results: Results from statsmodels, linearmodels or pyfixest, or those of `get_margeff`. A
+            model that zamrobust cannot solve itself is fitted again by its own library.
         data: The frame that was fitted, where the results have lost it or its index.
     """
     if isinstance(results, Fit):

@@ -42,8 +42,9 @@ def from_function(
 
     Args:
         estimate: Takes a frame. It returns `(estimate, se)`, for normal critical values;
-            `(estimate, se, dof)`; or results with `params` and `bse`, or those of linearmodels or
-            pyfixest. It must give the same answer whenever it gets the same rows.
+            `(estimate, se, dof)`; `{"estimate": ..., "pvalue": ...}`, for a test of its own; or
+            results with `params` and `bse`, or those of linearmodels or pyfixest. It must give
+            the same answer whenever it gets the same rows.
         data: A pandas or polars frame. The function gets the same kind.
         scores: Each row's influence on the estimate, to rank rows without refits: dropping a row
             should lower the estimate by about its score. A column's name, a Series or an array;

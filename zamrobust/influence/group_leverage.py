@@ -21,7 +21,7 @@ class _Known(Estimate):
 
 
 def statistics(solution: Estimate, level: float, null: float) -> tuple[float, ...]:
-    se = np.nan if isinstance(solution, WaldSolution) else solution.se
+    se = np.nan if isinstance(solution, WaldSolution) else solution.reported_se
     return solution.estimate, se, solution.pvalue(null), *solution.conf_int(level)
 
 

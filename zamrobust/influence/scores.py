@@ -78,7 +78,7 @@ class Influence:
         self._solution, self._labels = solution, labels
         self._weightless = weightless
         self._is_test = isinstance(solution, WaldSolution)
-        self._quantities = QUANTITIES[:1] if self._is_test else QUANTITIES
+        self._quantities = QUANTITIES if solution.shows_se and not self._is_test else QUANTITIES[:1]
 
     @property
     def _nobs(self) -> int:
@@ -159,6 +159,8 @@ class Influence:
             raise UnsupportedModelError(
                 "Signal, noise and shape are defined for an estimate, and not for a test."
             )
+        if name != "sign" and not self._solution.shows_se:
+            raise UnsupportedModelError("Without a standard error, only the sign has a signal.")
         return named_target(name, self._solution, self.level, self.null)
 
     def signal(self, target: str = "sign") -> float:

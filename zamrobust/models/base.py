@@ -71,10 +71,16 @@ class Estimate:
     """NaN if this fit is shown to have no standard error. Its sign still counts."""
     dof: float = np.inf
     """Degrees of freedom of the critical value; infinite for the normal."""
+    shows_se = True
+    """If not, the variance only guides the search, and no report shows what follows from it."""
 
     @property
     def se(self) -> float:
         return float(np.sqrt(self.variance))
+
+    @property
+    def reported_se(self) -> float:
+        return self.se if self.shows_se else np.nan
 
     @property
     def has_se(self) -> bool:
@@ -84,7 +90,7 @@ class Estimate:
         return critical_value(level, self.dof)
 
     def conf_int(self, level: float) -> tuple[float, float]:
-        reach = self.critical(level) * self.se
+        reach = self.critical(level) * self.reported_se
         return self.estimate - reach, self.estimate + reach
 
     def pvalue(self, null: float) -> float:

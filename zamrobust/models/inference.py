@@ -9,8 +9,6 @@ class Inference:
 
     name: str
     """As it stands in a sentence, such as `the wild cluster bootstrap`."""
-    has_se: bool = True
-    """If not, a solution's variance only guides the search, and no report shows it."""
     draws: int | None = None
     weights: str | None = None
     """A bootstrap's weights: `"Rademacher"` or `"Webb"`."""

@@ -99,15 +99,15 @@ def count_weighted(coefficients: str | Iterable[str], *, weighted: bool = True) 
 
 @dataclass(frozen=True, eq=False)
 class PeriodEffect(Quantity):
-    """An event study's effect in one period: the cohorts' effects, weighted by their rows."""
+    """An event study's effect in some periods: the cohorts' effects, weighted by their rows."""
 
     label: str
     columns: Ints
-    """The cohorts' coefficients in this period."""
+    """The cohorts' coefficients in these periods."""
     cells: Ints
     """Each row's place in `columns`, or −1."""
     reported: float
-    """The estimate in pyfixest's `aggregate()`, or NaN if it gives none."""
+    """The estimate from pyfixest's `aggregate()`, or NaN if it gives none."""
     tolerance: float
     """How far that may be off, in standard errors."""
 
@@ -118,7 +118,7 @@ class PeriodEffect(Quantity):
         full = estimand.full
         if not abs(full.estimate - self.reported) <= self.tolerance * full.se:
             raise ReproductionError(
-                f"The effect in {self.label} cannot be reproduced: pyfixest's aggregate() gives "
+                f"The effect {self.label!r} cannot be reproduced: pyfixest's aggregate() gives "
                 f"{self.reported:.8g}, and the cohorts' shares give {full.estimate:.8g}. Its "
                 "weights go wrong if a unit lacks the row of its first treated period, or if a "
                 "cohort's coefficient was dropped as collinear. Leave such units out and fit again."

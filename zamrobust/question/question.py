@@ -66,6 +66,11 @@ class Question:
     units: Units
     settings: Settings
 
+    def __post_init__(self) -> None:
+        # A test that cannot take this null says so now, and not after the search.
+        if self.estimand.inference and not self.estimand.full.shows_se:
+            self.estimand.full.pvalue(self.settings.null)
+
     @cached_property
     def targets(self) -> list[Target]:
         """In the order in which they are searched, whatever the order asked for."""

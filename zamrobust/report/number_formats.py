@@ -23,7 +23,8 @@ def number(audit: AuditResult, value: float, reference: float | None = None) -> 
     It gets more places if it would round to `reference`, by default the null, and hide its side.
     """
     reference = audit.null if reference is None else reference
-    places = max(3 - _magnitude(max(abs(audit.estimate), audit.se)), 1 - _magnitude(audit.se), 0)
+    se = abs(audit.estimate) if math.isnan(audit.se) else audit.se
+    places = max(3 - _magnitude(max(abs(audit.estimate), se)), 1 - _magnitude(se), 0)
     if value != reference:
         places = max(places, -_magnitude(value - reference))
     if value and (abs(value) >= 1e9 or (places > 7 and abs(value) < 1e-3)):
@@ -63,7 +64,7 @@ def estimate_with_se(audit: AuditResult, fit: AuditResult | Dropped, lead: str =
     """For a test, its statistic."""
     if fit.estimate is None or fit.se is None:
         return ""
-    if audit.test:
+    if math.isnan(audit.se):
         return value(audit, fit.estimate)
     se = "no SE" if math.isnan(fit.se) else lead + number(audit, fit.se, 0)
     return f"{value(audit, fit.estimate)} ({se})"

@@ -107,7 +107,7 @@ def trace_path(
                     "direction": direction,
                     "n_drop": len(chosen),
                     "estimate": solution.estimate,
-                    "se": solution.se,
+                    "se": solution.reported_se,
                     "ci_low": low,
                     "ci_high": high,
                     "change": solution.estimate - full.estimate,

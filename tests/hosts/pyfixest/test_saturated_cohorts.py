@@ -1,5 +1,6 @@
 """pyfixest's event studies, against its own refits."""
 
+import re
 from functools import partial
 
 import numpy as np
@@ -58,6 +59,22 @@ def test_a_periods_aggregate(period, unit):
     audit = check_period(fit_on, staggered(), period, **options)
     assert audit.param == f"period {period}"
     assert audit._subject.question.units.grouping.name == (unit or "unit")
+
+
+def test_the_overall_att():
+    def by_hand(df):
+        results = study(df, estimator="saturated")
+        treated = df[(df.g > 0) & (df.year >= df.g) & df.y.notna()]
+        rows = treated.groupby([treated.year - treated.g, "g"]).size()
+        cells = [re.findall(r"::(-?[\d.]+)", name) for name in results.coef().index]
+        weights = np.array([rows.get((float(t), float(g)), 0) for t, g in cells]) / len(treated)
+        return [weights @ results.coef(), np.sqrt(weights @ results._vcov @ weights)]
+
+    df = staggered()
+    audit = zr.audit(study(df, estimator="saturated"), "ATT", data=df, targets="significance")
+    finding = audit["significance"]
+    assert_close([audit.estimate, audit.se], by_hand(df), 1e-5)
+    assert_close([finding.estimate, finding.se], by_hand(df.drop(finding.rows)), 1e-5)
 
 
 def test_minimum_wages(shared):

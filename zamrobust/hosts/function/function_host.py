@@ -110,6 +110,8 @@ def difference(first: Returned, second: Returned, tolerance: float) -> str:
         return ""
     kind, at = np.argwhere(~same)[0]
     what = f"{'the standard error of ' * kind}{first.names[at]!r}"
+    if kind and first.pvalues is not None:
+        return f"different p-values for {first.names[at]!r}"
     return f"{numbers[0, kind, at]:.10g} and then {numbers[1, kind, at]:.10g} for {what}"
 
 
@@ -160,7 +162,7 @@ class FunctionHost(Host):
         estimand = self.model.estimand(contrast)
         if not estimand.full.has_se:
             raise DegenerateFitError(
-                f"The function gives {label!r} no finite, positive standard error."
+                f"The function gives {label!r} no finite, positive standard error, nor a p-value."
             )
         return estimand
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtridf
+from scipy.special import ndtri, stdtridf
 
 from zamrobust.arrays import Floats
 from zamrobust.errors import InputError, NotConvergedError, UnsupportedModelError
@@ -15,8 +15,13 @@ from zamrobust.models.function.call_budget import Answer
 from zamrobust.results import Estimates, build_results
 
 _EXPECTED = (
-    "The function must return (estimate, se), (estimate, se, dof), or results with params and bse"
+    "The function must return (estimate, se), (estimate, se, dof), "
+    "{'estimate': ..., 'pvalue': ...}, or results with params and bse"
 )
+_PAST_A_TIE = 1 + 1e-7
+"""A p-value that equals the level, as a permutation test's can, is not significant."""
+_PVALUE_RANGE = 1e-300, 0.99
+"""At zero and one, no finite, positive standard error would give the p-value."""
 
 
 def _part(results: Any, *names: str) -> Any:
@@ -37,12 +42,26 @@ def _numbers(values: Any) -> Floats:
     return numbers
 
 
+def _working_errors(params: Floats, pvalues: Floats) -> Floats:
+    """The standard errors with which normal tests give these p-values. They guide the search."""
+    if ((pvalues < 0) | (pvalues > 1)).any():
+        raise InputError("The function gave a p-value that is not between 0 and 1.")
+    statistics = -ndtri(np.clip(pvalues * _PAST_A_TIE, *_PVALUE_RANGE) / 2)
+    # An estimate of exactly zero has a verdict too.
+    return np.asarray(np.where(params == 0, 1e-100, np.abs(params)) / statistics)
+
+
 class Returned:
     """The named estimates in one return value, with their standard errors."""
 
     def __init__(self, value: Any) -> None:
         self.value, self.library_results, self._dof = value, None, np.inf
-        if isinstance(value, tuple | list | np.ndarray) and np.iterable(value):
+        self.pvalues: Floats | None = None
+        if isinstance(value, dict):
+            if value.keys() != {"estimate", "pvalue"}:
+                raise InputError(f"{_EXPECTED}, not a dict of {', '.join(map(str, value))}.")
+            params, errors = value["estimate"], value["pvalue"]
+        elif isinstance(value, tuple | list | np.ndarray) and np.iterable(value):
             if len(value) not in (2, 3):
                 raise InputError(f"{_EXPECTED}, not {len(value):,} values.")
             params, errors = value[:2]
@@ -65,20 +84,25 @@ class Returned:
         if len(self.params) != len(self.errors):
             raise InputError(
                 f"The function gave {len(self.params):,} estimates and {len(self.errors):,} "
-                "standard errors."
+                f"{'p-values' if isinstance(value, dict) else 'standard errors'}."
             )
         self.names = self._names(params)
         if isinstance(params, pd.Series) and isinstance(errors, pd.Series):
             same = params.index.is_unique and set(params.index) == set(errors.index)
             self.errors = _numbers(errors.loc[params.index]) if same else self.errors
+        if isinstance(value, dict):
+            self.pvalues, self.errors = self.errors, _working_errors(self.params, self.errors)
 
     def results(self) -> Any:
         """The function's own results, or its bare numbers under statsmodels' names."""
         if self.library_results is not None:
             return self.library_results
         unknown = np.full((len(self.params),) * 2, np.nan)
+        estimates = Estimates(self.names, self.params, unknown, self._dof)
+        if self.pvalues is not None:
+            return build_results(estimates, pvalues=pd.Series(self.pvalues, self.names))
         np.fill_diagonal(unknown, np.square(self.errors))
-        return build_results(Estimates(self.names, self.params, unknown, self._dof))
+        return build_results(estimates)
 
     @staticmethod
     def _require_converged(results: Any) -> None:
@@ -148,6 +172,7 @@ class Returned:
         if self._is_undetermined(places, weights):
             return Answer(failure="its regressor is constant, or collinear with others")
         variance = self._variance(places, weights)
+        pvalue = None if self.pvalues is None else float(self.pvalues[places[0]])
         if not (0 < variance < np.inf and (self.errors[places] > 0).all()):
-            return Answer(estimate)
-        return Answer(estimate, variance, self._dof_at(places[0]))
+            return Answer(estimate, pvalue=pvalue)
+        return Answer(estimate, variance, self._dof_at(places[0]), pvalue=pvalue)

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +16,12 @@ DERIVED = ("is_treated", "first_treated_period", "rel_time")
 """The columns that `event_study` adds to its copy of the frame."""
 
 
-class Period(NamedTuple):
-    """The cohorts' coefficients at one time relative to treatment."""
+class Cells(NamedTuple):
+    """The cohorts' coefficients at some times relative to treatment."""
 
     columns: Ints
-    cells: Ints
-    """The place in `columns` of each row's cohort. −1 for a row that has none of them."""
+    places: Ints
+    """The place in `columns` of each row's cohort and time. −1 for a row that has none of them."""
 
 
 class EventStudy:
@@ -37,10 +38,13 @@ class EventStudy:
         self._cells = np.array([match.groups() for match in matches if match], dtype=float)
         self.times = [float(time) for time in np.unique(self._cells[:, 0])]
 
-    def period(self, time: float) -> Period:
-        columns = np.flatnonzero(self._cells[:, 0] == time)
-        places = pd.Index(self._cells[columns, 1]).get_indexer(pd.Index(self._cohorts))
-        return Period(columns, np.where(self._times == time, places, -1))
+    def cells(self, times: Sequence[float]) -> Cells:
+        columns = np.flatnonzero(np.isin(self._cells[:, 0], times))
+        rows = pd.MultiIndex.from_arrays([self._times, self._cohorts])
+        return Cells(columns, pd.MultiIndex.from_arrays(self._cells[columns].T).get_indexer(rows))
+
+    def rows_at(self, time: float) -> int:
+        return int(np.count_nonzero(self._times == time))
 
     def whole_units(self, given: Grouping | None) -> Grouping:
         """pyfixest dates a unit's treatment by its first treated row, so units go whole."""

@@ -28,6 +28,8 @@ class Answer(NamedTuple):
     variance: float = np.nan
     dof: float = np.inf
     failure: str = ""
+    pvalue: float | None = None
+    """The function's own. The variance is then one that would give it, and is never shown."""
 
 
 def _key(dropped: Ints) -> bytes:

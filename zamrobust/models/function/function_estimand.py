@@ -6,10 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from zamrobust.arrays import NO_ROWS, Floats, Ints
-from zamrobust.errors import DegenerateFitError
+from zamrobust.errors import DegenerateFitError, InputError
 from zamrobust.models.base import Estimand, RowEffects, ScoreMix, Solution
 from zamrobust.models.function.call_budget import Answer, CallBudget
 from zamrobust.models.function.ranking import Ranking
+from zamrobust.models.inference import Inference
 from zamrobust.models.row_arrays import row_array
 
 
@@ -19,6 +20,17 @@ class FunctionSolution(Solution):
     def __init__(self, ranking: Ranking, dropped: Ints, answer: Answer) -> None:
         self._ranking, self.dropped = ranking, dropped
         self.estimate, self.variance, self.dof = answer[:3]
+        self._pvalue, self.shows_se = answer.pvalue, answer.pvalue is None
+
+    def pvalue(self, null: float) -> float:
+        if self._pvalue is None:
+            return super().pvalue(null)
+        if null:
+            raise InputError(
+                "The function's p-value is taken to test zero, so null= cannot change. Test the "
+                "other value inside the function, and subtract it from the estimate."
+            )
+        return self._pvalue
 
     def _ranked(self, mix: ScoreMix) -> Floats:
         """The scores by row, once the leaders by this `mix` have been measured again."""
@@ -71,6 +83,8 @@ class FunctionEstimand(Estimand):
     ) -> None:
         self.budget, self._ranking, self.nobs = budget, ranking, len(ranking.units.codes)
         self._far_rows = far_rows
+        if budget.answer(NO_ROWS).pvalue is not None:
+            self.inference = Inference(name="the function's own test")
 
     @cached_property
     def outliers(self) -> Sequence[Ints]:

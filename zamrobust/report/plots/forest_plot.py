@@ -8,7 +8,7 @@ from scipy.special import ndtri
 
 from zamrobust.auditing import AuditResult
 from zamrobust.errors import InputError
-from zamrobust.question.findings import Dropped, Finding, WaldTest
+from zamrobust.question.findings import Dropped, Finding
 from zamrobust.report import number_formats, unit_names, wording
 from zamrobust.report.plots import style
 
@@ -31,11 +31,12 @@ def _beside(audit: AuditResult, finding: Finding) -> list[str]:
     return [f"{size}, {proved}", *(f"  {line}" for line in lines)]
 
 
-def _as_t(audit: AuditResult, test: WaldTest, fit: AuditResult | Dropped) -> tuple[float, float]:
+def _as_t(audit: AuditResult, fit: AuditResult | Dropped) -> tuple[float, float]:
     """A t statistic and a critical value that give the test's verdict in this fit."""
-    if test.fixed:
-        return np.sqrt(fit.estimate or 0), np.sqrt(test.threshold)
-    return -ndtri(max(fit.pvalue or 0, 1e-300) / 2), -ndtri((1 - audit.level) / 2)
+    if audit.test and audit.test.fixed:
+        return np.sqrt(fit.estimate or 0), np.sqrt(audit.test.threshold)
+    size = -ndtri(max(fit.pvalue or 0, 1e-300) / 2)
+    return np.copysign(size, fit.estimate or 0), -ndtri((1 - audit.level) / 2)
 
 
 def _interval(
@@ -44,8 +45,8 @@ def _interval(
     """Draws the fit, if there is one, and gives the ends of its interval on the axis."""
     if fit.estimate is None or fit.conf_int is None:
         return []
-    if audit.test:
-        middle, reach = _as_t(audit, audit.test, fit)
+    if np.isnan(audit.se):
+        middle, reach = _as_t(audit, fit)
         ends = [middle - reach, middle + reach]
     else:
         origin, unit = (audit.null, audit.se) if scaled else (0.0, 1.0)
@@ -64,7 +65,7 @@ def plot_forest(
     if not audits:
         raise InputError("The table has no audits to plot.")
     errors, nulls = [one.se for one in audits.values()], {one.null for one in audits.values()}
-    has_tests = any(one.test for one in audits.values())
+    has_tests = bool(np.isnan(errors).any())
     if has_tests and standardize is not None and not standardize:
         raise InputError("A test has no units of its own, so its plot is always standardized.")
     if standardize is None:

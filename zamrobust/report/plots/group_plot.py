@@ -30,7 +30,8 @@ def plot_groups(table: pd.DataFrame, names: Sequence[str], ax: Axes | None) -> A
     ax = style.axes(ax, height=2.2 + 0.17 * len(shown))
     test = facts["test"]
     size, null = 1 - facts["level"], test.threshold if test else facts["null"]
-    if not test:
+    has_intervals = not np.isnan(facts["se"])
+    if has_intervals:
         ax.axvspan(facts["ci_low"], facts["ci_high"], color=style.BAND, alpha=0.6, lw=0)
     ax.axvline(facts["estimate"], color=style.INK, ls="--", lw=1, label="All groups")
     ax.axvline(null, color="black", linewidth=0.8)
@@ -67,7 +68,7 @@ def plot_groups(table: pd.DataFrame, names: Sequence[str], ax: Axes | None) -> A
     ax.tick_params(axis="y", length=0)
     ax.set_ylabel(style.text(f"Without {table.index.name}", 40))
     level = f"{100 * facts['level']:g}%"
-    words = f"Estimate for {facts['param']}, and {level} interval"
+    words = f"Estimate for {facts['param']}" + f", and {level} interval" * has_intervals
     ax.set_xlabel(
         style.across(ax, f"{test.statistic} for {facts['param']}" if test else words, indent=indent)
     )

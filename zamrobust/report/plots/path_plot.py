@@ -62,7 +62,7 @@ def _draw_path(ax: Axes, audit: AuditResult, path: pd.DataFrame, view: tuple[flo
         line, calm = part[~gone.shift(fill_value=False)], part[steady[part.index]]
         label = once("Most extreme refit found")
         ax.plot(line.n_drop, line.estimate, ".-", color=style.INK, markersize=5, label=label)
-        band = "_" if audit.test else once(f"Its {number_formats.level(audit)} interval")
+        band = "_" if np.isnan(audit.se) else once(f"Its {number_formats.level(audit)} interval")
         ax.fill_between(
             calm.n_drop, calm.ci_low, calm.ci_high, color=style.INK, alpha=0.13, lw=0, label=band
         )

@@ -103,7 +103,7 @@ def measure(audit: AuditResult) -> str:
 
 
 def caveat(audit: AuditResult, fit: AuditResult | Dropped) -> str:
-    if fit.se is not None and math.isnan(fit.se) and not audit.test:
+    if fit.se is not None and math.isnan(fit.se) and not math.isnan(audit.se):
         return " (no SE)"
     return (
         f" (weak first stage, F = {number_formats.statistic(fit.first_stage)})"
