@@ -6,6 +6,7 @@ from typing import Any
 import patsy
 
 from zamrobust._util.extras import require
+from zamrobust._util.options import require_count
 from zamrobust.api.event_study_fit import EventStudyFit
 from zamrobust.api.fit import Fit
 from zamrobust.api.margins_fit import MarginsFit
@@ -17,10 +18,11 @@ from zamrobust.fitting.likelihood_fits import likelihood_host
 from zamrobust.formula.offsets import with_offset_subtracted
 from zamrobust.formula.parsed import Formula
 from zamrobust.formula.syntax import parse_iv, parse_plain
-from zamrobust.hosts import adapt
+from zamrobust.hosts import MOST_FITS, adapt
 from zamrobust.hosts.base import Host
 from zamrobust.hosts.pyfixest.feols_host import SaturatedHost
 from zamrobust.hosts.statsmodels.margeff import is_margins
+from zamrobust.models.function.call_budget import FEWEST_REFITS
 
 
 def _caller() -> patsy.EvalEnvironment:
@@ -190,19 +192,22 @@ def poisson(formula: str, data: Any, **options: Any) -> Fit:
     return likelihood("poisson", formula, data, _caller(), **options)
 
 
-def wrap(results: Any, data: Any = None) -> Fit:
+def wrap(results: Any, data: Any = None, *, max_refits: int = MOST_FITS) -> Fit:
     """Wrap fitted results, after checking that their numbers can be reproduced.
 
     Args:
         results: Results from statsmodels, linearmodels or pyfixest, or those of `get_margeff`. A
             model that zamrobust cannot solve itself is fitted again by its own library.
         data: The frame that was fitted, where the results have lost it or its index.
+        max_refits: If the library fits it again, the most fits that one audit makes, with its
+            path and plots.
     """
+    require_count(max_refits, "max_refits", FEWEST_REFITS)
     if isinstance(results, Fit):
         return results
     if is_margins(results):
         return MarginsFit(adapt(results.results, data), results)
-    host = results if isinstance(results, Host) else adapt(results, data)
+    host = results if isinstance(results, Host) else adapt(results, data, int(max_refits))
     return EventStudyFit(host) if isinstance(host, SaturatedHost) else Fit(host)
 
 

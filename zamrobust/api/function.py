@@ -13,9 +13,8 @@ from zamrobust.arrays import Floats
 from zamrobust.errors import InputError
 from zamrobust.formula.columns import as_numbers
 from zamrobust.hosts.function.function_host import FunctionHost, Pipeline
+from zamrobust.models.function.call_budget import FEWEST_REFITS
 from zamrobust.sample import Sample, snapshot
-
-_FEWEST_REFITS = 20
 
 
 def _scores(given: Any, sample: Sample) -> dict[str | None, Floats]:
@@ -63,7 +62,7 @@ def from_function(
             "from_function needs the data in memory: pass df.compute(). To make the calls on a "
             "Dask cluster, use n_jobs=-1 inside joblib.parallel_config(backend='dask')."
         )
-    require_count(max_refits, "max_refits", _FEWEST_REFITS)
+    require_count(max_refits, "max_refits", FEWEST_REFITS)
     require_jobs(n_jobs)
     frame = snapshot(data)
     if not len(frame):

@@ -14,6 +14,9 @@ from zamrobust.hosts.unsupported_results import (
     require_plain,
 )
 
+MOST_FITS = 300
+"""The library's fits for wrapping and one audit. At a second each, that is five minutes."""
+
 # Keyed by exact class, so that a subclass never passes for its parent. Imported on use.
 _ADAPTERS = {
     "statsmodels.regression.linear_model.OLS": "statsmodels.ols_host.wrap_least_squares",
@@ -51,7 +54,7 @@ def _call(path: str, *arguments: Any) -> Any:
 
 
 @names_tested_versions()
-def adapt(results: Any, data: Any = None) -> Host:
+def adapt(results: Any, data: Any = None, max_refits: int = MOST_FITS) -> Host:
     """The host for these results, or an error that says why there is none."""
     if isinstance(getattr(results, "host", None), Host):
         return results.host
@@ -61,4 +64,4 @@ def adapt(results: Any, data: Any = None) -> Host:
         with suppress(NoFastRefitError):
             return _call(adapter, results, data)
     reader = _READERS[repeatable_as(results, kind, _ADAPTERS, _READERS)]
-    return _call("repeated.repeated_host.repeat", results, _call(reader, results, data))
+    return _call("repeated.repeated_host.repeat", results, _call(reader, results, data), max_refits)

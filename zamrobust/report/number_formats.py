@@ -73,8 +73,8 @@ def estimate_with_se(audit: AuditResult, fit: AuditResult | Dropped, lead: str =
 def fit(audit: AuditResult, fitted: AuditResult | Dropped, f_name: str = "F") -> str:
     """The estimate with its SE, p-value and first stage. For a test, its statistic and p-value."""
     text, clause = estimate_with_se(audit, fitted, "SE "), p_clause(audit, fitted)
-    if audit.test:
-        return text + clause * (not audit.test.fixed)
+    if math.isnan(audit.se):
+        return text + clause * (not (audit.test and audit.test.fixed))
     if fitted.first_stage is not None and not math.isnan(fitted.first_stage):
         clause += f", {f_name} = {statistic(fitted.first_stage)}"
     return f"{text[:-1]}{clause})"

@@ -1,5 +1,6 @@
 """The columns that a table of audits can have: their headers, cells and marks."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 from pandas.api.types import is_list_like
@@ -56,8 +57,9 @@ def chosen_columns(subjects: Subjects, columns: Choice) -> list[str]:
 def headers(subjects: Subjects, keys: Sequence[str]) -> dict[str, str]:
     nouns = {wording.noun(it.result) for it in subjects.values()}
     titles = HEADERS | ({"n_drop": f"{nouns.pop().title()}s dropped"} if len(nouns) == 1 else {})
-    if subjects and all(it.result.test for it in subjects.values()):
-        titles |= {"estimate": "Statistic", "amip_estimate": "AMIP refit"}
+    if subjects and all(math.isnan(it.result.se) for it in subjects.values()):
+        tests = all(it.result.test for it in subjects.values())
+        titles |= {"estimate": "Statistic" if tests else "Estimate", "amip_estimate": "AMIP refit"}
     return {"name": ""} | {key: titles[key] for key in keys}
 
 

@@ -205,7 +205,8 @@ def test_a_refit_that_does_not_converge_proves_nothing():
 
     df = frame(firms=6)
     results = Stubborn(df.y, sm.add_constant(df[["x"]]), df.w).fit(method="bfgs", disp=0)
-    audit = zr.audit(results, "x", targets="sign", max_share=0.05)
+    audit = zr.wrap(results, max_refits=60).audit("x", targets="sign", max_share=0.05)
+    assert audit.effort.max_refits == 60
     assert audit["sign"].n_drop is None
     assert audit["sign"].lower_bound == 1
     assert "did not converge" in audit.effort.first_failure

@@ -17,9 +17,8 @@ from zamrobust.errors import (
 from zamrobust.hosts.function.function_host import FunctionHost, Pipeline, difference
 from zamrobust.hosts.function.returned_values import Returned
 from zamrobust.hosts.repeated.recipe import Reading, Recipe
+from zamrobust.models.function.call_budget import FULL_SAMPLE_CALLS
 
-_MOST_FITS = 300
-"""For wrapping and one audit. At a second for each fit, that is five minutes."""
 _TOLERANCE = 1e-6
 """In standard errors. The same arguments repeat a fit to rounding, and another start does not."""
 
@@ -53,7 +52,7 @@ def _mismatch(reported: Returned, recipe: Recipe, rows: pd.DataFrame) -> tuple[s
     return finding, full
 
 
-def repeat(results: Any, reading: Reading) -> RepeatedHost:
+def repeat(results: Any, reading: Reading, max_refits: int) -> RepeatedHost:
     """The host of the first recipe that gives these results again."""
     reported, name, rows = Returned(results), type(results.model).__name__, reading.columns
     findings = []
@@ -70,7 +69,8 @@ def repeat(results: Any, reading: Reading) -> RepeatedHost:
                 f"({type(error).__name__}: {error})."
             ) from error
         if not finding:
-            pipeline = Pipeline(recipe, rows, _MOST_FITS - len(findings), 1, _scores(reading, full))
+            left = max(max_refits - len(findings), FULL_SAMPLE_CALLS)
+            pipeline = Pipeline(recipe, rows, left, 1, _scores(reading, full))
             host = RepeatedHost(pipeline, reading.sample, full)
             host.results = results
             return host

@@ -15,6 +15,8 @@ from zamrobust.models.refit_budget import Effort, RefitBudget
 
 FULL_SAMPLE_CALLS = 2
 """The full sample is fitted twice, to see that the answer repeats."""
+FEWEST_REFITS = 20
+"""A smaller budget could not both rank the units and try a set for each target."""
 # Enough sets to keep parallel workers busy, and few enough to hold at once.
 _BATCH = 256
 
@@ -91,7 +93,7 @@ class CallBudget(RefitBudget):
     def shortage(self, job: str) -> LimitError:
         return LimitError(
             f"{job} needs more refits than the {self.left:,} that are left of "
-            f"max_refits={self.max_refits:,}. Raise it in zr.from_function."
+            f"max_refits={self.max_refits:,}. Raise it in zr.from_function or zr.wrap."
         )
 
     def require(self, sets: Callable[[], Iterable[Ints]], total: int, job: str) -> None:
