@@ -163,7 +163,8 @@ def _approximate(
     )
     chosen, total = found or (None, None)
     trial = None if chosen is None else refits.attempt(chosen)
-    predicted = None if total is None else target.value_at(margin - total)
+    hidden = target.needs_se and not full.shows_se
+    predicted = None if total is None or hidden else target.value_at(margin - total)
     approximation = Approximation(
         **describe_set(question, chosen, trial.solution if trial else None),
         predicted=predicted,

@@ -6,6 +6,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from statsmodels.base._penalties import PSD
+from statsmodels.discrete.truncated_model import TruncatedLFPoisson
 from statsmodels.gam.api import BSplines, GLMGam
 from statsmodels.regression.linear_model import OLSResults
 from support.host_checks import assert_close, check_audit, numbers, ours, panel
@@ -49,6 +50,7 @@ REFUSED = [
     ("regularised", lambda d: smf.mnlogit("shift ~ x", d).fit_regularized(alpha=1, disp=0)),
     ("regularised", lambda d: smf.mixedlm("y ~ x", d, groups="firm").fit(cov_pen=PSD(0.1))),
     ("constrained", lambda d: sm.GEE(d.y, d[["x", "c"]], d.firm, constraint=EQUAL).fit()),
+    ("other rows", lambda d: TruncatedLFPoisson(d["shift"], d[["x"]]).fit(disp=0)),
     ("ARIMA.*series", lambda d: sm.tsa.ARIMA(d.y.to_numpy()).fit()),
     ("linear contrast", lambda d: smf.mnlogit("shift ~ x", d).fit(disp=0).get_margeff()),
     ("GLSAR.*whitening", lambda d: sm.GLSAR(d.y, d.x, rho=1).iterative_fit()),

@@ -59,6 +59,7 @@ def test_no_standard_error_is_shown():
     audit = fit.audit(max_share=0.4)
     groups = fit.group_table(unit="g")
     assert np.isnan([audit.se, *audit.conf_int, audit["significance"].se, *fit.bse]).all()
+    assert audit["significance"].amip.predicted is None
     assert fit.pvalues.item() == audit.pvalue
     for table in (audit.to_frame(), audit.path(), groups):
         hidden = table.filter(regex="(^|_)(se|ci_low|ci_high)$")

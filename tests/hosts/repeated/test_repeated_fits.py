@@ -164,6 +164,19 @@ def test_scores_rank_the_rows_and_findings_hold_by_hand(name):
     assert numbers(zr.wrap(fit_on(df)).drop(finding).results) == pytest.approx(by_hand, rel=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["mixed", "GEE", "differences", "random effects", "multinomial"])
+def test_scores_predict_the_change_without_a_row(name):
+    df, param = frame(), "top:x" if name == "multinomial" else "x"
+    results = FITS[name](df)
+    host = zr.wrap(results).host
+    scores = host._pipeline.scores[param]
+    rows = np.argsort(scores)[[0, 1, -2, -1]]
+    refits = [FITS[name](without(df, host.sample.labels[[row]])) for row in rows]
+    falls = [numbers(results)[0] - numbers(refit)[0] for refit in refits]
+    assert scores[rows] == pytest.approx(falls, rel=0.5)
+
+
 @pytest.mark.parametrize("seed", [0, 2, 3])
 def test_the_search_agrees_with_brute_force(seed):
     df = frame(firms=3, years=4, seed=seed)

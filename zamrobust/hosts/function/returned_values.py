@@ -108,12 +108,13 @@ class Returned:
     def _require_converged(results: Any) -> None:
         flags = getattr(results, "mle_retvals", None) or {}
         if not flags.get("converged", getattr(results, "converged", True)):
-            raise NotConvergedError("The function's results say that the fit did not converge.")
+            raise NotConvergedError("The results say that the fit did not converge.")
 
     def _names(self, params: Any) -> list[str]:
         if isinstance(params, pd.Series | pd.DataFrame) and len(params) == len(self.params):
             return [str(name) for name in params.index]
-        names = getattr(getattr(self.library_results, "model", None), "exog_names", None) or ()
+        model = getattr(self.library_results, "model", None)
+        names = getattr(getattr(model, "data", None), "param_names", None) or ()
         if len(names) == len(self.params):
             return list(map(str, names))
         count = len(self.params)

@@ -60,9 +60,14 @@ def _panel_settings(results: Any) -> list[dict[str, Any]]:
 
 
 def _panel_scores(results: Any) -> Floats:
-    """Those of the last regression, which has the user's rows unless it is of means or changes."""
+    """Those of the last regression. A row that is dropped takes two first differences along."""
     estimator = results._deferred_cov.__self__
-    return np.asarray(estimator.eps * np.linalg.pinv(estimator._x).T)
+    scores = np.asarray(estimator.eps * np.linalg.pinv(estimator._x).T)
+    if type(results.model).__name__ != "FirstDifferenceOLS":
+        return scores
+    ending = pd.DataFrame(scores, results.resids.index)
+    ending = ending.reindex(results.model.dependent.index, fill_value=0)
+    return np.asarray(ending + ending.groupby(level=0).shift(-1, fill_value=0))
 
 
 def read_panel(results: Any, data: Any) -> Reading:

@@ -35,8 +35,9 @@ def _scores(reading: Reading, full: Returned) -> dict[str | None, Floats]:
     with suppress(Exception), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         scores = reading.scores(full.library_results)
-        if scores.shape == (len(reading.sample), len(full.names)) and np.isfinite(scores).all():
-            return dict(zip(full.names, scores.T, strict=True))
+        if len(scores) == len(reading.sample) and np.isfinite(scores).all():
+            # A mixed model's variances come last, and have none.
+            return dict(zip(full.names, scores.T, strict=False))
     return {}
 
 
@@ -55,7 +56,7 @@ def _mismatch(reported: Returned, recipe: Recipe, rows: pd.DataFrame) -> tuple[s
 def repeat(results: Any, reading: Reading, max_refits: int) -> RepeatedHost:
     """The host of the first recipe that gives these results again."""
     reported, name, rows = Returned(results), type(results.model).__name__, reading.columns
-    findings = []
+    findings: list[str] = []
     for recipe in reading.recipes:
         try:
             finding, full = _mismatch(reported, recipe, rows)

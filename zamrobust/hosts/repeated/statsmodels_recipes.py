@@ -12,7 +12,7 @@ import pandas as pd
 from statsmodels.discrete.count_model import GenericZeroInflated
 from statsmodels.discrete.discrete_model import MNLogit
 from statsmodels.duration.hazard_regression import PHReg
-from statsmodels.genmod.cov_struct import Equivalence
+from statsmodels.genmod.cov_struct import Equivalence, Exchangeable
 from statsmodels.genmod.generalized_estimating_equations import GEE
 from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.miscmodels.ordinal_model import OrderedModel
@@ -24,6 +24,7 @@ from zamrobust.errors import DegenerateFitError, UnsupportedModelError
 from zamrobust.hosts.repeated.recipe import Design, ForRows, Reading, Recipe, on_rows
 from zamrobust.hosts.statsmodels.cov_options import CovOptions
 from zamrobust.hosts.statsmodels.named_design import require_data, sample_of
+from zamrobust.models.groups.grouping import Grouping
 
 # The last three would be methods of the old model, which read all of its rows.
 _NOT_OPTIONS = {"missing", "missing_idx", "formula", "design_info", "model_spec"}
@@ -135,8 +136,31 @@ def _settings(results: Any) -> list[dict[str, Any]]:
     return [settings, *(settings | {"start_params": np.array(start)} for start in starts)]
 
 
+def _grouped_scores(results: Any) -> Floats:
+    """Those of GLS with equal correlations in each group, which is near enough to rank by."""
+    model, design = results.model, results.model.exog
+    if isinstance(model, MixedLM):
+        columns = np.column_stack([model.endog - design @ np.asarray(results.fe_params), design])
+        between = np.asarray(results.cov_re)[:1, :1].sum() + results.vcomp.sum()
+        correlation = between / (between + results.scale)
+    else:
+        means = np.asarray(results.fittedvalues)
+        columns = np.column_stack([(model.endog - means) * model.family.link.deriv(means), design])
+        weights = model.family.weights(means) * (1 if model.weights is None else model.weights)
+        columns *= np.sqrt(weights)[:, None]
+        is_equal = isinstance(model.cov_struct, Exchangeable)
+        correlation = model.cov_struct.dep_params if is_equal else 0.0
+    groups = Grouping(model.groups)
+    shares = correlation / (1 + (groups.sizes - 1) * correlation)
+    net = columns - (shares * np.array([groups.sums(it) for it in columns.T])).T[groups.codes]
+    bread = np.linalg.pinv(columns[:, 1:].T @ net[:, 1:])
+    return np.asarray((net[:, 0] / (1 - shares[groups.codes]))[:, None] * net[:, 1:] @ bread)
+
+
 def _scores(results: Any) -> Floats:
     model, params = results.model, np.ravel(results.params, order="F")
+    if isinstance(model, MixedLM | GEE):
+        return _grouped_scores(results)
     if isinstance(model, QuantReg):
         sides = results.sparsity * (results.q - (np.asarray(results.resid) < 0))
         return np.asarray(sides[:, None] * np.linalg.pinv(model.exog).T)
@@ -146,6 +170,8 @@ def _scores(results: Any) -> Floats:
 def read(results: Any, data: Any) -> Reading:
     model = results.model
     require_data(model)
+    if len(model.endog) != len(model.data.endog):
+        raise UnsupportedModelError("The model has fitted other rows than those that it was given.")
     everyone = np.ones(len(model.endog), dtype=bool)
     # Copies, which later edits of the user's arrays do not reach.
     options = {
