@@ -116,6 +116,13 @@ def _add_question(parser: ArgumentParser) -> None:
     add("--targets", metavar="TARGET", help="sign, significance, both (default: all)", **_MANY)
     add("--level", type=float, help="the confidence level (default: 0.95)")
     add("--null", type=float, metavar="VALUE", help="the value to cross (default: 0)")
+    add(
+        "--wild-bootstrap",
+        action="store_true",
+        help="judge significance by the wild cluster bootstrap",
+    )
+    add("--draws", type=_count, metavar="N", help="the bootstrap's draws (default: 9999)")
+    add("--seed", type=_count, metavar="N", help="the bootstrap's seed (default: 0)")
     add("--unit", metavar="COLUMN", help="drop and count whole groups")
     add("--max-share", type=float, metavar="SHARE", help="the most to drop (default: 0.2)")
     add("--method", choices=["search", "amip"], help="amip: the linear approximation alone")

@@ -10,14 +10,16 @@ from typing import Any
 from zamrobust.api.batch import audit_many
 from zamrobust.api.fit import Fit
 from zamrobust.api.table import AuditTable
-from zamrobust.cli.arguments import given
+from zamrobust.cli.arguments import given, refuse_options
 from zamrobust.cli.output import Output, name_rows
 from zamrobust.cli.requested_models import MODEL_OPTIONS
 from zamrobust.errors import InputError, ZamrobustError
+from zamrobust.models.linear.wild_bootstrap import wild_bootstrap
 from zamrobust.question.instrument_tests import anderson_rubin, first_stage
 from zamrobust.question.wald_tests import joint
 
 _QUESTION = ("targets", "level", "null", "unit", "max_share", "method", "certify")
+_BOOTSTRAP = ("draws", "seed")
 _KEYWORDS = re.compile(
     rf"\b({'|'.join(name for name in MODEL_OPTIONS + _QUESTION if name != 't')})="
     r"(?:(?=\S)(?![,.])()|)"
@@ -60,6 +62,10 @@ class AuditRequest:
             self._options.setdefault("targets", args.common_set)
         with in_command_terms():
             self._param = _asked(args)
+            if args.wild_bootstrap:
+                self._options["inference"] = wild_bootstrap(**given(args, _BOOTSTRAP))
+            else:
+                refuse_options(args, _BOOTSTRAP, "needs --wild-bootstrap")
 
     def answer(self, fits: Mapping[str, Fit], legend: str = "") -> None:
         """Audit the fits. Several give one table, by their labels and below the legend."""

@@ -8,6 +8,7 @@ from zamrobust.report import number_formats, unit_names, who_carries, wording
 from zamrobust.report.dropped_rows import count_rows
 from zamrobust.report.markup.prose import Prose, prose_of
 from zamrobust.report.subject import Subject
+from zamrobust.report.table_notes import of_inference
 
 _COLLAPSED = 1
 """Instruments that are pure noise have a first-stage F of about one."""
@@ -131,6 +132,7 @@ def summarize(subject: Subject, label: str) -> Prose:
     audit, findings = subject.result, wording.by_size(subject.result)
     sentences = [
         *_opening(subject, audit.param + f" ({label})" * (label != audit.param)),
+        of_inference({label: audit}),
         *_targets(subject, findings),
         _weakness(audit, findings),
         _limit(audit),

@@ -10,7 +10,7 @@ from zamrobust.report import number_formats, table_cells, unit_names, wording
 from zamrobust.report.markup.plain_table import Table
 from zamrobust.report.markup.prose import Prose, prose_of
 from zamrobust.report.subject import Subjects, results_of
-from zamrobust.report.table_notes import of_fits
+from zamrobust.report.table_notes import of_fits, of_inference
 
 Audits = Mapping[str, AuditResult]
 _KEYS = ("n_drop", "share", "estimate", "pvalue", "first_stage", "lower_bound")
@@ -89,4 +89,5 @@ def _refits(common: CommonFinding, audits: Audits) -> Iterator[str]:
 
 
 def common_summary(common: CommonFinding, audits: Audits) -> Prose:
-    return prose_of([_headline(common, audits), _bound(common)], _refits(common, audits))
+    opening = [_headline(common, audits), _bound(common), of_inference(audits)]
+    return prose_of(opening, _refits(common, audits))

@@ -50,6 +50,7 @@ _COLUMNS = {
     "beyond_limit_n_drop": "Int64",
     "largest_share": float,
     "concentrated": "boolean",
+    "inference": object,
 }
 _CONCENTRATION = {
     "units": "int64",
@@ -71,6 +72,7 @@ def _audit(label: str, audit: AuditResult) -> dict[str, Any]:
     sizes = ("nobs", "unit", "n_units", "limit")
     names = ("param", *sizes, "level", "null", "unidentified_at", "significant")
     fields = {name: getattr(audit, name) for name in names}
+    fields["inference"] = audit.inference and audit.inference.name
     return {"label": label, **fields, "method": audit.settings.method, **_fit(audit)}
 
 
@@ -234,6 +236,7 @@ def audits_json(subjects: Subjects, **extra: Any) -> str:
         audit = subject.result
         details = {
             "test": _test(audit),
+            "inference": audit.inference and asdict(audit.inference),
             "effort": audit.effort and asdict(audit.effort),
             "concentration": [_concentration(one) for one in subject.concentrations.values()],
             "findings": [_finding_record(audit, finding) for finding in audit.findings.values()],

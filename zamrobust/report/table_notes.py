@@ -8,7 +8,7 @@ import pandas as pd
 
 from zamrobust.auditing import AuditResult
 from zamrobust.report import number_formats, table_cells, unit_names, who_carries, wording
-from zamrobust.report.subject import Subject, Subjects
+from zamrobust.report.subject import Subject, Subjects, results_of
 
 _Item = TypeVar("_Item")
 
@@ -80,6 +80,7 @@ def under_print(subject: Subject, keys: Collection[str]) -> Iterator[str]:
     audit = subject.result
     if "n_drop" in keys:
         yield from _brackets(subject)
+    yield of_inference({audit.param: audit})
     yield wording.identification(audit)
     yield wording.zero_weights(subject.fit_description.zero_weights)
     yield wording.effort(audit)
@@ -125,9 +126,28 @@ def _reading(subjects: Subjects, keys: Collection[str]) -> Iterator[str]:
     yield _note(subjects, _unidentified, sizes)
 
 
+def _margin(audit: AuditResult) -> str:
+    return f"{audit.inference.margin:.2g}" if audit.inference and audit.inference.margin else ""
+
+
+def of_inference(audits: Mapping[str, AuditResult]) -> str:
+    """Which p-values are shown, unless all are those of t tests, and their Monte Carlo error."""
+    past = "To change significance, a set must take p past the level by two Monte Carlo SEs ({})."
+    close = [label for label, audit in audits.items() if wording.too_close(audit)]
+    where = f" in {wording.some_of(close, len(audits))}" * (len(audits) > 1)
+    sentences = (
+        _note(audits, wording.own_test, "The p-values are from {}."),
+        _note(audits, _margin, past),
+        f"The full sample's p{where} is itself within two Monte Carlo SEs of the level, so other "
+        "draws may give the other verdict." * bool(close),
+    )
+    return " ".join(filter(None, sentences))
+
+
 def of_tests(subjects: Subjects) -> str:
     tested = {at: it for at, it in subjects.items() if not wording.has_threshold(it.result)}
-    return _note(tested, _test, "Significance is {}.")
+    level = _note(tested, _test, "Significance is {}.")
+    return f"{level} {of_inference(results_of(subjects))}".strip()
 
 
 def of_fits(subjects: Subjects) -> str:

@@ -8,7 +8,8 @@ from zamrobust.auditing import AuditResult
 from zamrobust.question.findings import Dropped, Finding
 from zamrobust.report import number_formats, who_carries, wording
 from zamrobust.report.markup.prose import Prose, prose_of
-from zamrobust.report.subject import Subjects
+from zamrobust.report.subject import Subjects, results_of
+from zamrobust.report.table_notes import of_inference
 
 
 class _Case(NamedTuple):
@@ -99,6 +100,7 @@ def summarize_table(subjects: Subjects) -> Prose:
     sentences = [
         f"Of {total:,} results, {significant:,} {'is' if significant == 1 else 'are'} "
         f"significant{level}." * bool(tested),
+        of_inference(results_of(subjects)),
         *(text for goal, some in by_goal.items() for text in _target(goal, some, total)),
         "A refit confirms every set." * any(case.best.n_drop for case in cases),
         *caveats(subjects),

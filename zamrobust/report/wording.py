@@ -174,6 +174,27 @@ def effort(audit: AuditResult) -> str:
     return text
 
 
+def own_test(audit: AuditResult) -> str:
+    """The test behind the p-values, if it is not the t test."""
+    test = audit.inference
+    if test is None or test.draws is None:
+        return test.name if test else ""
+    if test.seed is None:
+        return f"{test.name} (all {test.draws:,} patterns of signs)"
+    return f"{test.name} ({test.draws:,} draws of {test.weights} weights, seed {test.seed})"
+
+
+def interval(audit: AuditResult) -> str:
+    """Such as `95% interval`, for a plot."""
+    drawn = audit.inference is not None and audit.inference.draws is not None
+    return f"{100 * audit.level:g}% {'bootstrap ' * drawn}interval"
+
+
+def too_close(audit: AuditResult) -> bool:
+    """Whether other draws may give the other verdict on the full sample."""
+    return bool(audit.inference and abs(audit.pvalue + audit.level - 1) < audit.inference.margin)
+
+
 def needed(bound: int) -> str:
     return f"at least {bound:,} are needed"
 
