@@ -140,7 +140,7 @@ def test_a_cluster_keeps_its_weights_in_any_order_and_in_the_hosts_refit():
     fit = fit_of(df, ["g", "t"])
     audit = fit.audit("x", inference=BOOT, unit="g", targets="significance")
     options = {"inference": BOOT, "method": "amip", "targets": "sign"}
-    assert fit_of(df[::-1], ["g", "t"]).audit("x", **options).pvalue == audit.pvalue
+    assert fit_of(df[::-1].astype(float), ["g", "t"]).audit("x", **options).pvalue == audit.pvalue
     finding = audit["significance"]
     assert fit.drop(finding).audit("x", **options).pvalue == finding.pvalue
     options["inference"] = zr.wild_bootstrap(seed=1)

@@ -78,6 +78,12 @@ def _supported(estimand: Estimand) -> LinearEstimand:
     )
 
 
+def _generator(seed: int, label: object) -> np.random.Generator:
+    """A cluster's own, whatever the other clusters and their order. 7 and 7.0 are one label."""
+    whole = isinstance(label, float) and label.is_integer()
+    return np.random.default_rng([seed, *(f"{label:.0f}" if whole else repr(label)).encode()])
+
+
 def _draw_weights(
     clusters: Grouping, options: WildBootstrap, size: float
 ) -> tuple[Floats, Inference]:
@@ -96,7 +102,7 @@ def _draw_weights(
     kind, values = ("Webb", _WEBB) if count < _FEW_CLUSTERS else ("Rademacher", [-1.0, 1.0])
     weights = np.empty((count, draws))
     for line, label in zip(weights, clusters.labels.tolist(), strict=True):
-        line[:] = np.random.default_rng([options.seed, *repr(label).encode()]).choice(values, draws)
+        line[:] = _generator(options.seed, label).choice(values, draws)
     return weights, Inference(
         name=name, draws=draws, weights=kind, seed=options.seed, margin=margin
     )
