@@ -159,16 +159,16 @@ def effort(audit: AuditResult) -> str:
     spent = audit.effort
     if spent is None:
         return ""
-    ranked = "the scores given" if spent.ranking == "scores" else spent.ranking
+    ranked = "their scores" if spent.ranking == "scores" else spent.ranking
     text = (
-        f"The function was called {spent.refits:,} times, of at most {spent.max_refits:,}, "
+        f"It was fitted {spent.refits:,} times, of at most {spent.max_refits:,}, "
         f"with {noun(audit)}s ranked by {ranked}."
     )
     if spent.ran_out:
         text += " The search ran out of refits: a larger max_refits may find smaller sets."
     if spent.failed:
         text += (
-            f" {plural(spent.failed, 'call')} failed, and no bound counts on those sets. "
+            f" {plural(spent.failed, 'refit')} failed, and no bound counts on those sets. "
             f"The first failure: {spent.first_failure}."
         )
     return text
