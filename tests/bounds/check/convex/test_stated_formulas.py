@@ -12,9 +12,9 @@ from support.convex_lemmas import claim_of, problem_of
 from zamrobust.bounds.check.convex.cell_states import CellStates
 from zamrobust.bounds.check.convex.half_widths import NearbyFits
 from zamrobust.bounds.check.convex.huber_direct import Segment, SegmentFits
-from zamrobust.bounds.check.convex.huber_duals import Corrected, Duals, Knot
-from zamrobust.bounds.check.convex.huber_general import Stretch
-from zamrobust.bounds.check.convex.huber_problem import HuberProblem, Spread
+from zamrobust.bounds.check.convex.huber_duals import Corrected, Duals, Feasible, Knot
+from zamrobust.bounds.check.convex.huber_general import Stretch, refit_scales
+from zamrobust.bounds.check.convex.huber_problem import HuberProblem, Spread, huber_loss
 from zamrobust.bounds.check.convex.kept_information import Information
 from zamrobust.bounds.check.convex.likelihood_direct import Expansion
 from zamrobust.bounds.check.convex.likelihood_problem import Anchor, Ball, LikelihoodProblem
@@ -23,7 +23,7 @@ from zamrobust.bounds.check.convex.positive_sums import Majorant, PositiveSum
 from zamrobust.bounds.check.convex.rates import rates
 from zamrobust.bounds.check.convex.score_terms import ScoreTerms
 from zamrobust.bounds.check.convex.shift_frames import Frames, Rounded
-from zamrobust.bounds.check.convex.thresholds import Range
+from zamrobust.bounds.check.convex.thresholds import Holds, Range
 from zamrobust.models.glm.families import PowerVariance
 from zamrobust.models.groups.partition import Partition
 
@@ -176,6 +176,7 @@ def test_the_feasible_scores_in_a_ball(group):
     slack = (1 - np.abs(scores).max(0)) * ~cell
     assert weights * duals.room == same(slack)
     assert duals.radius == same(np.min((duals.room / lengths)[slack > 0]))
+    assert Duals(duals.knots, frame, 99 * duals.room).radius < 99 * duals.radius
     total = max(norm(whole) + norm(own, axis=1).max() for whole, own in totals)
     for radius in (0.1, 9.0):
         moves = by_unit(np.minimum(weights * radius * lengths, slack) * lengths, group)
@@ -245,11 +246,12 @@ def likelihood_ball(kind, group, errors="HC0"):
 
 
 @pytest.mark.parametrize("group", [1, 3])
-def test_the_states_and_the_groups(group):
+@pytest.mark.parametrize("first", [0.1, 1.0])
+def test_the_states_and_the_groups(group, first):
     ball, _ = likelihood_ball("poisson", group)
     statement, edges = (
         PositiveSum(ball, np.array([0, 0, 0, 9.0]), 0.5),
-        np.array([[0.1], [0.5], [3]]),
+        np.array([[first], [1.5], [3]]),
     )
     cells, z, grid = statement.cells, 0.7 * ball.frame.rows[:8], np.linspace(-1, 1, 201)[:, None]
     units, reach = np.arange(8) // group, norm(z, axis=1)
@@ -259,8 +261,8 @@ def test_the_states_and_the_groups(group):
         for state in (it for side in (1, -1) for it in cells.parabolas(edges, side)):
             constant, slope, curvature = np.subtract(state, cells.central)
             values = constant + grid * reach * (slope + curvature * grid * reach)
-            first = constant.sum() + curvature.clip(max=0) @ reach**2 - norm(slope @ z)
-            forms = [(first, values.max(0)), (values.min(0).sum(), values.min(0))]
+            own = constant.sum() + curvature.clip(max=0) @ reach**2 - norm(slope @ z)
+            forms = [(own, values.max(0)), (values.min(0).sum(), values.min(0))]
             worths = [np.bincount(units, it, len(shares)) + shares * surplus for _, it in forms]
             gains.append(
                 min(it.clip(0).sum() - form[0] for it, form in zip(worths, forms, strict=True))
@@ -432,3 +434,67 @@ def test_clusters_that_can_be_separated_may_all_go():
     high = problem.critical_values(target, 3, frames.whole.in_cell).high
     factors, dof = problem.estimand.model.covariance.adjust(15, 3, np.arange(9))
     assert high == same(target.critical(dof) * factors[0] ** 0.5)
+
+
+@pytest.mark.parametrize("step", [-2.0, 2.0])
+def test_the_fall_and_the_inequality_of_the_slope_lemma(step):
+    duals, _ = huber_duals(1)
+    scores, knot, cell = Corrected(duals.in_ball(9), 2), duals.knots[0], duals.frame.in_cell
+    stretch, moves = (
+        Stretch(scores, knot, Range(2, 3)),
+        step * duals.problem.design.regressor.values,
+    )
+    after = knot.residuals - moves
+    falls = np.where(cell, abs(moves), huber_loss(knot.residuals, 2) - huber_loss(after, 2))
+    ranks = np.argsort(np.argsort(after[:4]))
+    split = min(np.where(ranks >= at, 1, -1) @ moves[:4] for at in range(5))
+    assert stretch.least_fall(2, step) == same(falls[4:].sum() + split - top(falls, 2))
+
+    class Known(Stretch):
+        def least_fall(self, cutoff, step):
+            return scores.gap(knot, cutoff) - 5.0
+
+        def balancing_cost(self, side):
+            return 2.5 + step / 100
+
+    duals.free = False
+    assert Known(scores, knot, Range(2, 3)).stays_on(1, [1]) == (step > 0)
+
+
+@pytest.mark.parametrize(("lost", "half"), [(4, 298), (5, 298), (600, 0)])
+def test_half_of_the_rows_that_are_left_pay_the_median_cost(lost, half):
+    duals, _ = huber_duals(1)
+    stretch = Stretch(Corrected(duals.in_ball(9), 2), duals.knots[0], Range(1, 2))
+    cost = max(half - 4, 0) / duals.problem.multiple**2 / 2
+    assert stretch.median_cost(np.inf, 1, lost) == same(cost)
+
+
+def test_the_scales_allow_for_the_rows_of_every_deleted_unit():
+    duals, _ = huber_duals(4)
+    scores, asked = Corrected(Holds(Feasible(duals, 1.0), 9), 3), set()
+
+    class Excluding(Stretch):
+        def excludes(self, cutoffs, side, lost):
+            asked.add(lost)
+            return cutoffs != self.cutoffs
+
+    claim = claim_of(duals.problem, "sign", 9)
+    refit_scales(claim, [Excluding(scores, duals.knots[0], Range(1, 2))], duals.frame)
+    assert asked == {12}
+
+
+def test_no_radius_holds_without_curvature():
+    segment = huber_segment(1, (1e-6, 1e-6), (0, 0))[0]
+    assert not SegmentFits(segment, 1e9, 1).confined
+    ball = likelihood_ball("logit", 1)[0]
+    assert Expansion(replace(ball, radius=1e4), 1).radius == np.inf
+
+
+def test_lower_bounds_stop_at_zero():
+    frame, ones = problem_of("gaussian", 12)[1].whole, np.full(12, 0.01)
+    for rest in (0 * ones, 9 * ones):
+        meat = Meat(ones, [(99 * ones, frame)], (0 * ones, frame), rest, Partition(12))
+        assert meat.lengths(Partition(12), 0).low < 1e-9
+    problem, frames = problem_of("gamma", 60)
+    ball = Ball(Anchor(problem, np.zeros(2)), frames.whole, 200.0)
+    assert NearbyFits(ball, frames.controls, 1).dispersion().low < 0.1

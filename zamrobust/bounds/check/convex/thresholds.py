@@ -66,6 +66,11 @@ class Holds(Generic[S]):
     statement: S
     limit: float
 
+    @classmethod
+    def never(cls, statement: S) -> "Holds[S]":
+        """The answer that says nothing, which is the only one that a finder may make."""
+        return cls(statement, 0.0)
+
     def count(self, most: int) -> int:
         """The most deletions, up to `most`, for which it holds."""
         require(self.limit > 0)
@@ -88,6 +93,10 @@ class TargetMissed(Generic[P]):
         reach = float(target.least_margin(*np.array([0, *half_width]))) if target.needs_se else 0.0
         reach -= SOLVER_TOLERANCE * (self.problem.estimand.full.se + abs(reach))
         return target.null + target.direction * reach
+
+    def at_any_width(self, count: int) -> "Threshold[P]":
+        """The threshold that needs no lemma, which is the only one that a finder may make."""
+        return self.threshold(lambda: UNKNOWN, count)
 
     def threshold(self, half_width: Callable[[], Range], count: int) -> "Threshold[P]":
         """Given a lemma that bounds the half-width after `count` deletions, if that is needed."""

@@ -88,16 +88,16 @@ class BallTuner:
         if not self._frame.width:
             return confined_without_columns(point)
         tuning, aim = self._search.tuning, 1.03 * count + 0.1
-        best, limit = _Trial(Holds(point, -1.0), np.inf), 0.0
+        best, limit = _Trial(Holds.never(point), np.inf), 0.0
         for tries_left in reversed(range(tuning.tries)):
             likely, stride = self._radii(count)
             ball = Ball(self._anchor, self._frame, min(self._scale * likely, self._widest * stride))
-            tuned, trial = None, _Trial(Holds(ball, 0.0), ball.radius / stride)
+            tuned, trial = None, _Trial(Holds.never(ball), ball.radius / stride)
             with suppress(*FAILURES):
                 tuned = TunedSum(self._search, ball, min(aim, 1.5 * limit or aim))
                 trial = trial._replace(holds=confined(tuned.holds))
             limit, strides = trial.holds.limit, trial.strides
-            if trial.beats(best, count):
+            if np.isinf(best.strides) or trial.beats(best, count):
                 best = trial
             elif 0 < best.holds.limit <= count and strides > best.strides:
                 self._widest = max(1.1 * best.strides, 0.3)

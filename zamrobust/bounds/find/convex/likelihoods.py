@@ -7,7 +7,7 @@ from zamrobust.bounds.check.convex.likelihood_direct import Expansion, check_by_
 from zamrobust.bounds.check.convex.likelihood_general import check_by_slope
 from zamrobust.bounds.check.convex.likelihood_problem import Anchor, Ball, LikelihoodProblem
 from zamrobust.bounds.check.convex.shift_frames import Frames
-from zamrobust.bounds.check.convex.thresholds import UNKNOWN, Range
+from zamrobust.bounds.check.convex.thresholds import Range
 from zamrobust.bounds.check.kernel.knapsack import best_totals
 from zamrobust.bounds.find.best_bound import Outcome
 from zamrobust.bounds.find.convex.anchors import BallTuner
@@ -60,7 +60,7 @@ class GeneralLikelihood(Finder[LikelihoodProblem]):
         def attempt(count: int) -> Outcome:
             ceiling = np.inf
             if free is None:
-                threshold = claim.threshold(lambda: UNKNOWN, search.most)
+                threshold = claim.at_any_width(search.most)
             else:
                 if not (refits := free.confine(count)).limit > 1:
                     return Outcome()

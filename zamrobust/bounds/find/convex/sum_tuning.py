@@ -71,7 +71,7 @@ class TunedSum:
         search.spend(passes * max(size, 1) ** (1 / 3))
         self.statement = PositiveSum(ball, direction, balance, in_cells < _FEW_IN_CELLS)
         self._most, self._worth = search.most, self.statement.gain.highest(self.statement.reach)
-        self.holds = Holds(self.statement, 0.0)
+        self.holds = Holds.never(self.statement)
         self.quadratic: Quadratic | None = None
         self._states: CellStates | None = None
         self._least = 0.0
