@@ -55,6 +55,8 @@ def provide(request, tmp_path, monkeypatch):
             write_archive(tmp_path, people(400))
         if "survey.dta" in code or "wages.csv" in code:
             write_survey_and_wages()
+        if "analysis.py" in code:
+            Path("analysis.py").write_text(blocks(ROOT / "docs/whole-paper.md", "python")[0])
         if "event_study" in code:
             pytest.importorskip("numpy", "2.1", reason="pyfixest's event studies need it")
         if "$SCHEDULER" in code:

@@ -126,7 +126,8 @@ def audit_many(
     require_jobs(n_jobs)
     is_recorded = isinstance(fits, Recording)
     recording, fits = (fits, dict(fits)) if is_recorded else (Recording(), _labelled(fits))
-    if skip := is_recorded if skip is None else skip:
+    skip = is_recorded if skip is None else skip
+    if skip:
         require_options(audit_options)
     skipped = dict(recording.skipped) if skip else {}
     left_out, notes = recording.left_out.copy(), list(recording.notes)

@@ -19,8 +19,10 @@ _LEVEL = r"\[[^\]]*\]|::[^:]*"
 def _regressors(fit: Fit) -> list[str]:
     """Those that can be audited, less the intercept if there is any other."""
     host, names = fit.host, fit._everything()  # noqa: SLF001
-    constant = {"Intercept", "const"}
-    if np.shape(columns := getattr(host.model, "regressors", None))[1:] == (len(host.names),):
+    # A multinomial logit has one for each alternative, as `bus:Intercept`.
+    constant = {name for name in names if name.split(":")[-1] in ("Intercept", "const")}
+    columns: Any = getattr(host.model, "regressors", ())
+    if np.shape(columns)[1:] == (len(host.names),):
         constant |= {host.names[at] for at in np.flatnonzero(np.ptp(columns, axis=0) == 0)}
     return [name for name in names if name not in constant] or names
 

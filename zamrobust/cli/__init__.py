@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
-from zamrobust.cli.arguments import build_parser
+from zamrobust.cli.arguments import parse
 from zamrobust.cli.console import Status, note
 from zamrobust.errors import ZamrobustError
 
@@ -18,7 +18,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 
 def _run(argv: Sequence[str] | None) -> int:
-    args = build_parser().parse_args(argv)
+    args = parse(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # On Windows, a pipe would get a code page that cannot hold every column's name.
         sys.stdout.reconfigure(encoding="utf-8")

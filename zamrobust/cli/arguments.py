@@ -2,7 +2,7 @@
 
 import codecs
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,8 @@ from zamrobust.errors import InputError
 
 _STATUSES = (
     "Exit status: 0 done; 2 a mistake in the arguments or the data; 3 a replication does not match "
-    "its reference figures; 4 a study's data are missing; 130 interrupted; 141 broken pipe."
+    "its reference figures; 4 a study's data are missing; 5 the script failed; 130 interrupted; "
+    "141 broken pipe."
 )
 _MANY: dict[str, Any] = {"nargs": "+", "action": "extend"}
 TEXT_OPTIONS = (
@@ -94,13 +95,14 @@ def _add_model(parser: ArgumentParser) -> None:
     add("--huber-t", dest="t", type=float, metavar="T", help="Huber's threshold (default: 1.345)")
 
 
-def _add_question(parser: ArgumentParser) -> None:
+def _add_question(parser: ArgumentParser, default: str = "all") -> None:
     add = parser.add_argument_group("the audit").add_argument
     add(
         "--param",
         metavar="NAME",
-        help="coefficients (default: all), expressions such as 'a - b' or 'exp(a) - 1', or "
-        "'marginal_effect(a)'. One that starts with a minus needs a space: '-a / (2 * b)'",
+        help=f"coefficients (default: {default}), patterns such as 'treat*', expressions such as "
+        "'a - b' or 'exp(a) - 1', or 'marginal_effect(a)'. One that starts with a minus needs a "
+        "space: '-a / (2 * b)'",
         **_MANY,
     )
     add(
@@ -219,5 +221,18 @@ def build_parser() -> ArgumentParser:
     )
     for add_options in (_add_question, _add_model, _add_reading, _add_output):
         add_options(audit)
+    run = command("run", "Run a Python script unchanged, and audit every fit that it makes.")
+    run.usage = "%(prog)s SCRIPT [--param NAME ...] [options] [-- the script's arguments]"
+    run.add_argument("script", type=_path, metavar="SCRIPT", help="it is run as by python SCRIPT")
+    _add_question(run, default="the instrumented regressor, or else the first")
+    _add_output(run)
     _add_replication(command("replicate", "Reproduce a published audit from its data."))
     return parser
+
+
+def parse(argv: Sequence[str]) -> Namespace:
+    """For `run`, what follows `--` is the script's."""
+    end = argv.index("--") if "--" in argv and argv[0] == "run" else len(argv)
+    args = build_parser().parse_args(argv[:end])
+    args.script_arguments = list(argv[end + 1 :])
+    return args

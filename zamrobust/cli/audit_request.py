@@ -7,16 +7,20 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from zamrobust.api.batch import audit_many
+from zamrobust.api.batch import audit_many, require_options
 from zamrobust.api.fit import Fit
+from zamrobust.api.param_choice import matching
+from zamrobust.api.recording import Recording
 from zamrobust.api.table import AuditTable
 from zamrobust.cli.arguments import given, refuse_options
+from zamrobust.cli.console import note
 from zamrobust.cli.output import Output, name_rows
 from zamrobust.cli.requested_models import MODEL_OPTIONS
 from zamrobust.errors import InputError, ZamrobustError
 from zamrobust.models.linear.wild_bootstrap import wild_bootstrap
 from zamrobust.question.instrument_tests import anderson_rubin, first_stage
 from zamrobust.question.wald_tests import joint
+from zamrobust.report.overview import FEW_AUDITS
 
 _QUESTION = ("targets", "level", "null", "unit", "max_share", "method", "certify")
 _BOOTSTRAP = ("draws", "seed")
@@ -66,17 +70,36 @@ class AuditRequest:
                 self._options["inference"] = wild_bootstrap(**given(args, _BOOTSTRAP))
             else:
                 refuse_options(args, _BOOTSTRAP, "needs --wild-bootstrap")
+            require_options(self._options)
 
     def answer(self, fits: Mapping[str, Fit], legend: str = "") -> None:
         """Audit the fits. Several give one table, by their labels and below the legend."""
         result: Any
         if len(fits) == 1:
-            result = next(iter(fits.values())).audit(self._param, **self._options)
+            (fit,) = fits.values()
+            result = fit.audit(matching(fit, self._param, optional=False), **self._options)
         else:
             result = audit_many(fits, self._param, **self._options)
         audits = result if isinstance(result, Mapping) else {result.param: result}
-        rows = [name_rows(audit, label) for label, audit in audits.items()]
+        is_overview = len(audits) > FEW_AUDITS
+        rows = [name_rows(audit, label, small_too=is_overview) for label, audit in audits.items()]
         if self._common_target is not None:
-            result = AuditTable(audits).common_set(self._common_target)
-            rows = [name_rows(next(iter(audits.values())), "all", {result.target: result})]
-        self._output.send(result, before=legend, after="\n".join(filter(None, rows)))
+            self._send_common_set(AuditTable(audits), legend)
+        else:
+            self._output.send(result, before=legend, after="\n".join(filter(None, rows)))
+
+    def answer_recording(self, fits: Recording) -> AuditTable:
+        """Audit what can be audited of a script's fits."""
+        table = audit_many(fits, self._param, **self._options)
+        if self._common_target is not None and table:
+            for label, reason in table.skipped.items():
+                note(f"skipped {label}: {reason}")
+            self._send_common_set(table, f"One set for {', '.join(table)}")
+        else:
+            self._output.send(table, whole=True)
+        return table
+
+    def _send_common_set(self, table: AuditTable, legend: str) -> None:
+        common = table.common_set(self._common_target)
+        rows = name_rows(next(iter(table.values())), "all", {common.target: common})
+        self._output.send(common, before=legend, after=rows)

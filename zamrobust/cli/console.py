@@ -11,6 +11,7 @@ class Status(IntEnum):
     BAD_INPUT = 2
     MISMATCH = 3
     NO_DATA = 4
+    SCRIPT_FAILED = 5
     INTERRUPTED = 130
     BROKEN_PIPE = 141
 

@@ -24,18 +24,26 @@ class Output:
         if self.path is None:
             return
         if source is not None and self.path.resolve().is_relative_to(source.resolve()):
-            raise InputError(f"--output {self.path} would write over the data.")
+            what = "script" if args.command == "run" else "data"
+            raise InputError(f"--output {self.path} would write over the {what}.")
         require_free([self.path], self.overwrite)
 
-    def send(self, audit: Any, before: str = "", after: str = "") -> None:
-        """Only plain text has room for words `before` and `after` the table."""
-        text = getattr(audit, f"to_{self.format}")(**self._options).rstrip("\n")
+    def send(self, audit: Any, before: str = "", after: str = "", whole: bool = False) -> None:
+        """Only plain text has room for words `before` and `after` the table.
+
+        With `whole`, HTML and LaTeX are documents in place of tables.
+        """
+        if whole and self.format in ("html", "latex"):
+            text = audit.to_report(self.format)
+        else:
+            text = getattr(audit, f"to_{self.format}")(**self._options)
+        text = text.rstrip("\n")
         if self.format not in ("csv", "json"):
             text = text.replace("certify=True", "--certify")
             text = re.sub(r"max\\?_share(?=\s+sets)", "--max-share", text)
         if self.format == "text":
             text = "\n\n".join(filter(None, [before, text, after]))
-        if self.format == "html":
+        if self.format == "html" and not whole:
             text = f'<meta charset="utf-8">\n{text}'
         if self.path is None:
             print(text)
@@ -43,14 +51,16 @@ class Output:
             write_files({self.path: text + "\n"}, self.overwrite)
 
 
-def name_rows(audit: Any, label: str, findings: Any = None, most: int = 8) -> str:
-    """The first labels of each set that is too large for the table's notes to name."""
+def name_rows(
+    audit: Any, label: str, findings: Any = None, most: int = 8, small_too: bool = False
+) -> str:
+    """The first labels of each set, except those so small that a table's notes name them."""
     from zamrobust.report.unit_names import SMALL, of_labels
 
     lines = []
     for target, finding in (findings or audit.findings).items():
         labels = finding.rows if finding.groups is None else finding.groups
-        if len(labels) > SMALL:
+        if len(labels) > (0 if small_too else SMALL):
             more = f" and {len(labels) - most:,} more" * (len(labels) > most)
             lines.append(f"  {target}: {', '.join(of_labels(audit.sample, labels[:most]))}{more}")
             name = audit.unit or "/".join(map(str, labels.names))
