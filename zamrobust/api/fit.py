@@ -124,7 +124,8 @@ class Fit:
                 from names to weights, or a quantity such as `marginal_effect("a")`. A list audits
                 each. None audits every estimable coefficient, except the intercept and dummies
                 of a model with large blocks of fixed effects.
-            targets: Any of `"sign"`, `"significance"` and `"both"`.
+            targets: Any of `"sign"`, `"significance"`, `"both"` and `"half"`, which moves the
+                estimate half-way to the null.
             level: The confidence level that defines significance.
             null: The value that the estimate and its interval must cross.
             unit: A column or array of groups to drop whole and to count, in place of rows.

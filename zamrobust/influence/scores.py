@@ -173,7 +173,7 @@ class Influence:
         Args:
             share: The share of rows to drop, by default 1%. It is rounded down to whole rows,
                 but never to fewer than one.
-            target: `"sign"`, `"significance"` or `"both"`.
+            target: `"sign"`, `"significance"`, `"both"` or `"half"`.
         """
         solution, nobs = self._solution, self._nobs
         count = max(count_of(0.01 if share is None else share, nobs), 1)

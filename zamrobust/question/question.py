@@ -13,7 +13,7 @@ from zamrobust.models.base import Estimand, Model
 from zamrobust.models.linear.wild_bootstrap import BootstrapEstimand, WildBootstrap
 from zamrobust.question.bootstrap_target import bootstrap_target
 from zamrobust.question.findings import UnitName, WaldTest
-from zamrobust.question.targets import TARGETS, Target, named_target
+from zamrobust.question.targets import ALL_TARGETS, TARGETS, Target, named_target
 from zamrobust.question.units import Units, count_of
 from zamrobust.sample import Sample, suggestion
 
@@ -34,8 +34,8 @@ class Settings:
         require_numbers(level=self.level, null=self.null, max_share=self.max_share)
         require_switches(certify=self.certify)
         for name in self.targets or ("",):
-            if name not in TARGETS:
-                raise InputError(f"{name!r} is not a target. {suggestion(name, TARGETS)}")
+            if name not in ALL_TARGETS:
+                raise InputError(f"{name!r} is not a target. {suggestion(name, ALL_TARGETS)}")
         require_level(self.level)
         if not np.isfinite(self.null):
             raise InputError(f"null must be a finite number, not {self.null!r}.")
@@ -75,7 +75,7 @@ class Question:
     def targets(self) -> list[Target]:
         """In the order in which they are searched, whatever the order asked for."""
         estimand, level, null = self.estimand, self.settings.level, self.settings.null
-        names = [name for name in TARGETS if name in self.settings.targets]
+        names = [name for name in ALL_TARGETS if name in self.settings.targets]
         if isinstance(estimand, BootstrapEstimand):
             return [bootstrap_target(name, estimand, level, null) for name in names]
         return [named_target(name, estimand.full, level, null) for name in names]

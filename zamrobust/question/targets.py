@@ -14,6 +14,8 @@ from zamrobust.models.base import BaseSolution, Estimand, RowEffects, ScoreMix, 
 from zamrobust.models.derived.delta_method import DerivedEstimand
 
 TARGETS = ("sign", "significance", "both")
+"""Those that are audited by default."""
+ALL_TARGETS = (*TARGETS, "half")
 TIE = 1e-9
 """A crossing smaller than this many standard errors is a tie that rounding happened to break."""
 
@@ -181,10 +183,15 @@ class GainSignificance(IntervalTarget):
         return (sign,) if self.flips else ()
 
 
+def half_way(estimate: float, null: float) -> float:
+    """The value that the target "half" must pass."""
+    return (estimate + null) / 2
+
+
 def named_target(name: str, full: BaseSolution, level: float, null: float) -> IntervalTarget:
-    """One of `TARGETS`, given the full-sample fit."""
-    if name not in TARGETS:
-        raise InputError(f"target must be one of {TARGETS}, not {name!r}.")
+    """One of `ALL_TARGETS`, given the full-sample fit."""
+    if name not in ALL_TARGETS:
+        raise InputError(f"target must be one of {ALL_TARGETS}, not {name!r}.")
     distance = full.estimate - null
     if abs(distance) <= TIE * full.se:
         raise InputError(
@@ -193,6 +200,8 @@ def named_target(name: str, full: BaseSolution, level: float, null: float) -> In
     back, common = -1 if distance > 0 else 1, (level, null, full.se)
     if name == "sign":
         return CrossNull(name, back, *common)
+    if name == "half":
+        return CrossNull(name, back, level, half_way(full.estimate, null), full.se)
     if name == "both":
         return GainSignificance(name, back, *common, flips=True)
     if abs(distance) > full.critical(level) * full.se:

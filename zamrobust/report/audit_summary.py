@@ -12,7 +12,7 @@ from zamrobust.report.table_notes import of_inference
 
 _COLLAPSED = 1
 """Instruments that are pure noise have a first-stage F of about one."""
-_ORDINALS = ("first", "second", "third")
+_ORDINALS = ("first", "second", "third", "fourth")
 
 
 def _opening(subject: Subject, name: str) -> Iterator[str]:

@@ -144,8 +144,9 @@ def _key(subjects: Subjects, targets: list[str], lines: list[dict[str, str]]) ->
     shown = " ".join(cell for line in lines for cell in line.values())
     if len(params := {audit.param for audit in audits}) == 1:
         yield f"Each line audits {params.pop()}."
-    names = wording.listed([target.title() for target in targets])
-    yield f"{names}: how many to drop to change it, in {table_cells.FOUND}."
+    if names := wording.listed([target.title() for target in targets if target != "half"]):
+        yield f"{names}: how many to drop to change it, in {table_cells.FOUND}."
+    yield "Half: how many move the estimate half-way to the null." * ("half" in targets)
     yield table_cells.BOUND
     yield table_notes.of_tests(subjects)
     yield "g: whole groups are counted and dropped." * any(audit.unit for audit in audits)

@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 
 from zamrobust.auditing import AuditResult
 from zamrobust.question.findings import Approximation, Dropped, Finding
+from zamrobust.question.targets import half_way
 from zamrobust.report.number_formats import (
     WEAK_FIRST_STAGE,
     estimate_with_se,
+    number,
     p_clause,
     plural,
     statistic,
@@ -88,6 +90,8 @@ def target_name(audit: AuditResult, target: str) -> str:
         return f"{'fall below' if audit.significant else 'rise above'} {audit.test.threshold:g}"
     if target == "significance":
         return "lose significance" if audit.significant else "gain significance"
+    if target == "half":
+        return "halve estimate" if audit.null == 0 else "halve distance"
     flip = "flip sign" if audit.null == 0 else "cross null"
     return flip if target == "sign" else f"significant {flip.split()[0]}"
 
@@ -98,6 +102,8 @@ def goal(audit: AuditResult, target: str) -> str:
     return {
         "flip sign": "flip the sign",
         "cross null": "cross the null",
+        "halve estimate": "halve the estimate",
+        "halve distance": "move half-way to the null",
         "significant flip": "reach significance with the opposite sign",
         "significant cross": "reach significance across the null",
     }.get(name, name)
@@ -126,6 +132,10 @@ def outcome(audit: AuditResult, target: str) -> str:
         return f"{'no longer ' * audit.significant}significant at {test_size(audit)}"
     if target == "sign":
         return side(audit, opposite=True)
+    if target == "half":
+        half = number(audit, half_way(audit.estimate, audit.null))
+        way = "less" if audit.estimate > audit.null else "greater"
+        return f"{way} than {half} (half-way to {audit.null:g})"
     ending = "no longer " if target == "significance" and audit.significant else ""
     return f"{ending}significantly {side(audit, opposite=target == 'both')}"
 

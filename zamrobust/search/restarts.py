@@ -199,8 +199,9 @@ class Search:
     def _stage_set(self, stage: Estimand, null: float, limit: int) -> Ints | None:
         if not isinstance(self.target, IntervalTarget):
             return None
+        name = self.target.name if self.target.needs_se else "sign"
         try:
-            target = named_target(self.target.name, stage.full, self.target.level, null)
+            target = named_target(name, stage.full, self.target.level, null)
         except (DegenerateFitError, InputError):
             return None
         limit = min(limit, self.refits.units.n_observed - 1)

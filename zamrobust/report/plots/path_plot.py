@@ -11,6 +11,7 @@ from matplotlib.transforms import Bbox, TransformedBbox
 from zamrobust._util.options import require_count
 from zamrobust.auditing import AuditResult
 from zamrobust.question.findings import Dropped
+from zamrobust.question.targets import half_way
 from zamrobust.report import number_formats, wording
 from zamrobust.report.plots import style
 from zamrobust.report.subject import Subject
@@ -76,6 +77,9 @@ def _draw_path(ax: Axes, audit: AuditResult, path: pd.DataFrame, view: tuple[flo
     if audit.test:
         label = "Threshold" if audit.test.fixed else "Critical value in the full sample"
     ax.axhline(_line_to_cross(audit), color="black", linewidth=0.8, zorder=1, label=label)
+    if "half" in audit:
+        half, label = half_way(audit.estimate, audit.null), f"Half-way to {audit.null:g}"
+        ax.axhline(half, color="black", linewidth=0.8, linestyle="-.", zorder=1, label=label)
 
 
 def _in_view(refit: Dropped, last: int) -> bool:

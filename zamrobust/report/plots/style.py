@@ -15,7 +15,7 @@ from zamrobust.report.markup.escaping import escape_mathtext, one_line
 from zamrobust.report.markup.prose import wrap
 
 INK, ACCENT, MUTED, FAINT, BAND = "#14375a", "#a83a0a", "#6b7280", "#aab3bf", "#d5e0ec"
-MARKERS = {"sign": "D", "significance": "s", "both": "^"}
+MARKERS = {"sign": "D", "significance": "s", "both": "^", "half": "v"}
 WHOLE_NUMBERS = "{x:,.0f}"
 # A refit whose standard error grows more than this, as when a first stage collapses, may run off
 # the axes. Making room for it would flatten everything else.
