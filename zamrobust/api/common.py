@@ -8,7 +8,12 @@ from zamrobust.api.output_formats import Exportable, ShowsFields
 from zamrobust.auditing import AuditResult
 from zamrobust.errors import InputError
 from zamrobust.question.findings import CommonFinding
-from zamrobust.report.common_set_report import common_summary, common_table, with_common_set
+from zamrobust.report.common_set_report import (
+    common_summary,
+    common_table,
+    refit_name,
+    with_common_set,
+)
 from zamrobust.report.drop_conditions import drop_condition
 from zamrobust.report.frames_and_json import common_frame, common_record
 from zamrobust.report.markup.plain_table import Table
@@ -47,6 +52,8 @@ class CommonSet(Exportable, ShowsFields):
         """One condition that drops the set from every fit. See `Audit.to_code`."""
         if self.finding.n_drop is None:
             raise InputError("There is no set to drop: the search found no common set.")
+        if not self.finding.n_drop:
+            raise InputError("There is no set to drop: no result survives the correction as it is.")
         sets = [(it.result, self.finding.refits[label]) for label, it in self._subjects.items()]
         return drop_condition(sets, language, id, frame)
 
@@ -58,4 +65,4 @@ class CommonSet(Exportable, ShowsFields):
         """A forest plot of each audit with and without the set. See `AuditTable.plot`."""
         from zamrobust.report.plots.forest_plot import plot_forest
 
-        return plot_forest(self._results(), ax, standardize)
+        return plot_forest(self._results(), ax, standardize, refit_name(self.finding))

@@ -1,17 +1,24 @@
 """Finds one set of rows or groups that overturns every audit in a table."""
 
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
 import numpy as np
 import pandas as pd
 
 from zamrobust._util.progress import progress
 from zamrobust.arrays import NO_ROWS, Ints
-from zamrobust.auditing import describe_set
+from zamrobust.auditing import describe_set, run_audit
 from zamrobust.errors import InputError
 from zamrobust.question.all_targets import AllTargets, CommonEstimand, Member
-from zamrobust.question.findings import CommonFinding, Dropped, UnitName
+from zamrobust.question.corrections import Correction
+from zamrobust.question.family import FamilyEstimand
+from zamrobust.question.findings import CommonFinding, Dropped, Finding, UnitName
 from zamrobust.question.shared_rows import Overlap, overlap_of
 from zamrobust.question.units import Units, count_of
-from zamrobust.report.subject import Subject, Subjects
+from zamrobust.report.subject import Subject, Subjects, results_of
+from zamrobust.report.wording import has_threshold
 from zamrobust.search.covering import search_common
 from zamrobust.search.refits import Refits
 
@@ -32,16 +39,74 @@ def _pooled_units(members: list[Member], count: int) -> Units:
     return Units(count, None, np.flatnonzero(~observed))
 
 
-def _own_bound(subject: Subject, member: Member, pooled: Units) -> int:
-    """The audit's lower bound, if it holds for the common set, and else 1.
+class _Need(NamedTuple):
+    """A part of the task that any common set performs."""
+
+    label: str
+    bound: int = 1
+    known: Ints = NO_ROWS
+    """The smallest set found for it; empty if there is none."""
+
+
+def _need(label: str, member: Member, finding: Finding, pooled: Units) -> _Need:
+    """An audit's finding, with its lower bound if that holds for the common set.
 
     Its proofs assume that rows of weight zero stay, and count as degrees of freedom. The common set
     may drop such a row if another fit gives it weight.
     """
     idle = NO_ROWS if member.units.grouping else member.ids[member.units.weightless]
-    if member.target.needs_se and len(pooled.among(idle)):
-        return 1
-    return subject.result[member.target.name].lower_bound
+    bound = 1 if member.target.needs_se and len(pooled.among(idle)) else finding.lower_bound
+    return _Need(label, bound, member.ids[member.units.holding(finding.positions)])
+
+
+def _family_needs(family: FamilyEstimand, labels: list[str], pooled: Units) -> Iterator[_Need]:
+    """Audits at the corrected levels. Those at the table's own level prove nothing here."""
+
+    def audited(at: int, level: float) -> _Need:
+        member, question = family.members[at], family.members[at].question
+        if member.estimand.budget.limited:
+            # Another audit would spend the calls that the search needs.
+            return _Need(labels[at])
+        settings = replace(question.settings, targets=("significance",), level=level)
+        finding = run_audit(replace(question, settings=settings))["significance"]
+        return _need(labels[at], member, finding, pooled)
+
+    for level, places in family.requirements():
+        needs = [audited(at, level) for at in places]
+        known = min((it.known for it in needs if len(it.known)), key=len, default=NO_ROWS)
+        yield min(needs, key=lambda it: it.bound)._replace(known=known)
+
+
+def _correction(subjects: Subjects, target: str, adjust: str) -> Correction:
+    if target != "significance":
+        raise InputError(f"adjust= corrects p-values, so it is for 'significance', not {target!r}.")
+    for label, subject in subjects.items():
+        if inference := subject.result.inference:
+            raise InputError(
+                f"The p-values of {label!r} come from {inference.name}, whose verdict is audited "
+                "at one level only. A correction moves the level, so it needs t or Wald tests."
+            )
+        if has_threshold(subject.result):
+            raise InputError(f"{label!r} compares F with a threshold, so no correction applies.")
+    level, *others = sorted({subject.result.level for subject in subjects.values()})
+    if others:
+        raise InputError(f"A family has one level, but its audits have {level} and {others[0]}.")
+    return Correction(adjust, level, len(subjects))
+
+
+def _adjusted(correction: Correction | None, fits: Mapping[str, Any]) -> dict[str, float]:
+    pvalues = [fit.pvalue for fit in fits.values()]
+    if correction is None or None in pvalues:
+        return {}
+    return dict(zip(fits, correction.adjusted(pvalues).tolist(), strict=True))
+
+
+def _search(estimand: CommonEstimand, units: Units, limit: int, needs: list[_Need]) -> Ints | None:
+    goal = AllTargets(estimand.members[0].target.name)
+    with progress("Searching for a common set") as bar:
+        refits = Refits(estimand, units, [goal], limit, bar.update)
+        search_common(refits, goal, [it.known for it in needs], max(it.bound for it in needs))
+    return refits.best.get(goal)
 
 
 def _dropped_rows(overlap: Overlap, chosen: Ints, refits: list[Dropped]) -> pd.Index:
@@ -50,7 +115,7 @@ def _dropped_rows(overlap: Overlap, chosen: Ints, refits: list[Dropped]) -> pd.I
     return refits[0].rows.append([refit.rows for refit in refits[1:]]).unique()
 
 
-def find_common_set(subjects: Subjects, target: str) -> CommonFinding:
+def find_common_set(subjects: Subjects, target: str, adjust: str | None) -> CommonFinding:
     if not subjects:
         raise InputError("The table has no audits.")
     for label, subject in subjects.items():
@@ -58,23 +123,25 @@ def find_common_set(subjects: Subjects, target: str) -> CommonFinding:
             done = ", ".join(map(repr, subject.result.findings))
             raise InputError(f"{label!r} was not audited for {target!r}, but for {done}.")
         subject.question.estimand.full.per_row()
+    correction = None if adjust is None else _correction(subjects, target, adjust)
     overlap = overlap_of({label: subject.question for label, subject in subjects.items()})
     count, pairs = len(overlap.labels), zip(subjects.items(), overlap.ids, strict=True)
     members = {label: _member(subject, target, ids, count) for (label, subject), ids in pairs}
     units = _pooled_units([*members.values()], count)
     share = min(subject.question.settings.max_share for subject in subjects.values())
     limit = min(count_of(share, units.n_observed), units.n_observed - 1)
-    bounds = {label: _own_bound(subjects[label], it, units) for label, it in members.items()}
-    known = [
-        member.ids[member.units.holding(subjects[label].result[target].positions)]
-        for label, member in members.items()
-    ]
-
-    goal = AllTargets(target)
-    with progress("Searching for a common set") as bar:
-        refits = Refits(CommonEstimand([*members.values()]), units, [goal], limit, bar.update)
-        search_common(refits, goal, known, max(bounds.values()))
-    chosen, fits = refits.best.get(goal), {}
+    before = _adjusted(correction, results_of(subjects))
+    if correction is None:
+        needs = [_need(at, it, subjects[at].result[target], units) for at, it in members.items()]
+        chosen = _search(CommonEstimand([*members.values()]), units, limit, needs)
+    elif min(before.values()) <= correction.size:
+        family = FamilyEstimand([*members.values()], correction)
+        # A result that survives by a tie leaves nothing to prove.
+        needs = [*_family_needs(family, [*members], units)] or [_Need(next(iter(members)))]
+        chosen = _search(family, units, limit, needs)
+    else:
+        needs, chosen = [], NO_ROWS
+    hardest, fits = max(needs, key=lambda it: it.bound, default=None), {}
     for label, member in members.items():
         own = (
             (None, None) if chosen is None else (np.sort(member.own(chosen)), member.solve(chosen))
@@ -88,8 +155,11 @@ def find_common_set(subjects: Subjects, target: str) -> CommonFinding:
         rows=_dropped_rows(overlap, ids, [*fits.values()]),
         groups=overlap.labels[ids] if isinstance(overlap.labels.name, UnitName) else None,
         refits=fits,
-        lower_bound=max(bounds.values()),
-        bound_from=max(bounds, key=bounds.__getitem__),
+        lower_bound=hardest.bound if hardest else 0,
+        bound_from=hardest.label if hardest else None,
         n_units=units.n_observed,
         limit=limit,
+        adjust=correction.method if correction else None,
+        adjusted_pvalues=before,
+        refit_adjusted_pvalues=_adjusted(correction, fits),
     )

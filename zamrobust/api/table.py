@@ -100,22 +100,25 @@ class AuditTable(Exportable, Mapping[str, Audit]):
         """
         return write_report(self._subjects, self._omissions, format, title)
 
-    def common_set(self, target: str = "significance") -> CommonSet:
+    def common_set(self, target: str = "significance", *, adjust: str | None = None) -> CommonSet:
         """Find few rows, or groups, that meet this target in every audit at once.
 
         The fits may use different rows of one frame, and the audits must share their `unit`.
 
         Args:
-            target: `"sign"`, `"significance"` or `"both"`. Every audit must have it.
+            target: `"sign"`, `"significance"`, `"both"` or `"half"`. Every audit must have it.
+            adjust: Treat the audits as a family, and find a set after which no result survives
+                this correction: a method of statsmodels' `multipletests`, such as `"holm"` or
+                `"fdr_bh"`, or `"sharpened"` for Anderson's q-values.
 
         Returns:
-            The set, with `n_drop`, `rows`, `groups`, each audit's refit in `refits`, and the
-            largest of the audits' lower bounds.
+            The set, with `n_drop`, `rows`, `groups`, each audit's refit in `refits`, and a
+            `lower_bound`.
         """
         with ExitStack() as budgets:
             for subject in self._subjects.values():
                 budgets.enter_context(subject.question.estimand.budget.completing("The common set"))
-            return CommonSet(find_common_set(self._subjects, target), self._subjects)
+            return CommonSet(find_common_set(self._subjects, target, adjust), self._subjects)
 
     def plot(self, ax: "Axes | None" = None, *, standardize: bool | None = None) -> "Axes":
         """A forest plot: each audit's interval, and those of its refits.

@@ -115,6 +115,7 @@ def _add_question(parser: ArgumentParser, default: str = "all") -> None:
     add("--anderson-rubin", metavar="NAME", help="that test of the endogenous regressors", **_MANY)
     add("--first-stage-below", type=float, metavar="F", help="the first-stage F against this value")
     add("--common-set", metavar="TARGET", help="one set that meets this target in every audit")
+    add("--adjust", metavar="METHOD", help="one set that no result survives, by holm, fdr_bh, ...")
     add("--targets", metavar="TARGET", help="sign, significance, both (the default), half", **_MANY)
     add("--level", type=float, help="the confidence level (default: 0.95)")
     add("--null", type=float, metavar="VALUE", help="the value to cross (default: 0)")

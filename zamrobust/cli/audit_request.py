@@ -18,6 +18,7 @@ from zamrobust.cli.output import Output, name_rows
 from zamrobust.cli.requested_models import MODEL_OPTIONS
 from zamrobust.errors import InputError, ZamrobustError
 from zamrobust.models.linear.wild_bootstrap import wild_bootstrap
+from zamrobust.question.corrections import method_named
 from zamrobust.question.instrument_tests import anderson_rubin, first_stage
 from zamrobust.question.wald_tests import joint
 from zamrobust.report.overview import FEW_AUDITS
@@ -25,7 +26,7 @@ from zamrobust.report.overview import FEW_AUDITS
 _QUESTION = ("targets", "level", "null", "unit", "max_share", "method", "certify")
 _BOOTSTRAP = ("draws", "seed")
 _KEYWORDS = re.compile(
-    rf"\b({'|'.join(name for name in MODEL_OPTIONS + _QUESTION if name != 't')})="
+    rf"\b({'|'.join(name for name in (*MODEL_OPTIONS, *_QUESTION, 'adjust') if name != 't')})="
     r"(?:(?=\S)(?![,.])()|)"
 )
 
@@ -61,9 +62,12 @@ class AuditRequest:
 
     def __init__(self, args: Namespace, source: Path) -> None:
         self._output, self._common_target = Output(args, source), args.common_set
-        self._options = given(args, _QUESTION)
-        if args.common_set is not None:
-            self._options.setdefault("targets", args.common_set)
+        self._options, self._adjust = given(args, _QUESTION), args.adjust
+        if args.adjust is not None:
+            method_named(args.adjust)
+            self._common_target = args.common_set or "significance"
+        if self._common_target is not None:
+            self._options.setdefault("targets", self._common_target)
         with in_command_terms():
             self._param = _asked(args)
             if args.wild_bootstrap:
@@ -100,6 +104,6 @@ class AuditRequest:
         return table
 
     def _send_common_set(self, table: AuditTable, legend: str) -> None:
-        common = table.common_set(self._common_target)
+        common = table.common_set(self._common_target, adjust=self._adjust)
         rows = name_rows(next(iter(table.values())), "all", {common.target: common})
         self._output.send(common, before=legend, after=rows)

@@ -26,7 +26,7 @@ class Member:
     def __init__(
         self, question: Question, target: Target, ids: Ints, count: int, size: int
     ) -> None:
-        self.estimand, self.units = question.estimand, question.units
+        self.question, self.estimand, self.units = question, question.estimand, question.units
         self.target, self.ids = target, ids
         self.places = np.full(count, -1)
         """Each unit's id in this audit; −1 for those outside its sample."""
@@ -54,14 +54,12 @@ class CommonSolution(BaseSolution):
 
     variance = 1.0
 
-    def __init__(self, members: Sequence[Member], dropped: Ints) -> None:
-        self.members, self.dropped = members, dropped
-        self.parts = [(member, member.solve(dropped)) for member in members]
+    def __init__(self, estimand: "CommonEstimand", dropped: Ints) -> None:
+        self.members, self.dropped = estimand.members, dropped
+        fits = [member.solve(dropped) for member in self.members]
+        self.parts = list(zip(self.members, fits, estimand.targets(fits), strict=True))
         self.margins = np.array(
-            [
-                (it.target.margin(fit) + it.target.tolerance(fit)) / it.scale
-                for it, fit in self.parts
-            ]
+            [(goal.margin(fit) + goal.tolerance(fit)) / it.scale for it, fit, goal in self.parts]
         )
         if not np.isfinite(self.margins).all():
             raise DegenerateFitError("One of the fits has no standard error.")
@@ -73,9 +71,9 @@ class CommonSolution(BaseSolution):
     def scores(self, weights: Floats, share: float = 0.0, sign: float = 1.0) -> Floats:
         """Every unit's scores for a weighted sum of the margins, plus some of its shares."""
         total = np.zeros(len(self.members[0].places))
-        for (member, fit), weight in zip(self.parts, weights, strict=True):
+        for (member, fit, target), weight in zip(self.parts, weights, strict=True):
             if weight > 1e-6:
-                by_estimate, by_variance, _ = member.target.score_mix(fit)
+                by_estimate, by_variance, _ = target.score_mix(fit)
                 factor = sign * weight / member.scale
                 mix = ScoreMix(factor * by_estimate, factor * by_variance, weight * share)
                 total[member.ids] += member.scores(fit, mix)
@@ -91,8 +89,8 @@ class CommonSolution(BaseSolution):
         """How far each margin is lower without each unit than with it, and the units' shares."""
         falls, shares = np.zeros((2, len(self.parts), len(units)))
         sides = np.where(np.isin(units, self.dropped), -1.0, 1.0)
-        for at, (member, fit) in enumerate(self.parts):
-            inside, target = member.places[units] >= 0, member.target
+        for at, (member, fit, target) in enumerate(self.parts):
+            inside = member.places[units] >= 0
             effects = member.units.effects(fit, member.own(units), target.needs_se)
             gains = target.gains(fit, effects, effects.factors(sides[inside]))
             falls[at, inside] = sides[inside] * gains / member.scale
@@ -104,7 +102,7 @@ class CommonSolution(BaseSolution):
         return RowEffects(self.weights @ falls, zeros, self.weights @ shares, zeros)
 
     def release(self) -> None:
-        for _, fit in self.parts:
+        for _, fit, _ in self.parts:
             fit.release()
 
 
@@ -116,7 +114,11 @@ class CommonEstimand(Estimand):
         self.cost = sum(member.estimand.cost for member in members)
 
     def solve(self, dropped: Ints = NO_ROWS) -> CommonSolution:
-        return CommonSolution(self.members, dropped)
+        return CommonSolution(self, dropped)
+
+    def targets(self, fits: Sequence[BaseSolution]) -> list[Target]:
+        """What each member must meet, given their refits."""
+        return [member.target for member in self.members]
 
     @cached_property
     def outliers(self) -> list[Ints]:

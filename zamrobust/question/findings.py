@@ -96,7 +96,7 @@ class CommonFinding:
 
     target: str
     n_drop: int | None
-    """How many rows, or groups with `unit=`; None if no set was found."""
+    """How many rows, or groups with `unit=`; None if no set was found, and 0 if none is needed."""
     share: float | None
     """`n_drop` as a share of `n_units`."""
     rows: pd.Index = field(repr=False)
@@ -106,13 +106,19 @@ class CommonFinding:
     refits: dict[str, Dropped] = field(repr=False)
     """For each audit, the part of the set that is in its sample, and its refit."""
     lower_bound: int
-    """The largest of the audits' own lower bounds."""
-    bound_from: str
-    """The label of the audit that has that bound."""
+    """The largest of the audits' own lower bounds; with `adjust`, at the corrected levels."""
+    bound_from: str | None
+    """The label of the audit that has that bound; None if there is nothing to drop."""
     n_units: int
     """The rows or groups that any of the fits uses."""
     limit: int
     """The most that the search could drop."""
+    adjust: str | None = None
+    """The correction that no result survives without the set."""
+    adjusted_pvalues: dict[str, float] = field(default_factory=dict, repr=False)
+    """With `adjust`, each audit's adjusted p-value in the full sample."""
+    refit_adjusted_pvalues: dict[str, float] = field(default_factory=dict, repr=False)
+    """The same without the set, if one was found."""
 
     @property
     def exact(self) -> bool:

@@ -9,11 +9,11 @@ import pandas as pd
 from zamrobust._util.options import require_level, require_numbers, require_switches
 from zamrobust.arrays import Ints
 from zamrobust.errors import InputError
-from zamrobust.models.base import Estimand, Model
+from zamrobust.models.base import BaseSolution, Estimand, Model
 from zamrobust.models.linear.wild_bootstrap import BootstrapEstimand, WildBootstrap
 from zamrobust.question.bootstrap_target import bootstrap_target
 from zamrobust.question.findings import UnitName, WaldTest
-from zamrobust.question.targets import ALL_TARGETS, TARGETS, Target, named_target
+from zamrobust.question.targets import ALL_TARGETS, TARGETS, LoseSignificance, Target, named_target
 from zamrobust.question.units import Units, count_of
 from zamrobust.sample import Sample, suggestion
 
@@ -79,6 +79,11 @@ class Question:
         if isinstance(estimand, BootstrapEstimand):
             return [bootstrap_target(name, estimand, level, null) for name in names]
         return [named_target(name, estimand.full, level, null) for name in names]
+
+    def insignificance(self, solution: BaseSolution, level: float) -> Target:
+        """The target that this refit meets if its two-sided t test does not reject at `level`."""
+        null = self.settings.null
+        return LoseSignificance("significance", -1 if solution.estimate > null else 1, level, null)
 
     @property
     def test(self) -> WaldTest | None:

@@ -141,3 +141,9 @@ class Verdict(Target):
             solution = full.fit.along(weights)
             for direction in (1, -1):
                 yield self._side(solution, weights @ values, direction), solution
+
+
+class NoRejection(Verdict):
+    """The statistic is below the threshold, on whichever side the full sample's is."""
+
+    rejects = True

@@ -13,6 +13,7 @@ from pandas.api.types import is_list_like
 
 from zamrobust.errors import InputError, NotEstimableError
 from zamrobust.formula.tokens import split
+from zamrobust.models.base import BaseSolution
 from zamrobust.models.contrasts import Contrasts
 from zamrobust.models.derived.wald import WaldEstimand
 from zamrobust.question.findings import WaldTest
@@ -21,7 +22,7 @@ from zamrobust.question.quantity import Contrast, Quantity, resolve_contrast
 from zamrobust.question.question import Question, Settings
 from zamrobust.question.targets import TARGETS, Target
 from zamrobust.question.units import Units
-from zamrobust.question.verdict import Threshold, Verdict
+from zamrobust.question.verdict import NoRejection, Threshold, Verdict
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,9 @@ class WaldQuestion(Question):
     @cached_property
     def targets(self) -> list[Target]:
         return [self._verdict]
+
+    def insignificance(self, solution: BaseSolution, level: float) -> Target:
+        return NoRejection(self.estimand, replace(self._verdict.threshold, level=level))
 
     @property
     def test(self) -> WaldTest:

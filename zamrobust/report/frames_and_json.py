@@ -143,8 +143,15 @@ def _members(dropped: Dropped) -> dict[str, Any]:
 
 
 def _common(common: CommonFinding) -> dict[str, Any]:
-    names = ("target", "n_drop", "share", "lower_bound", "exact", "n_units", "limit")
+    names = ("target", "n_drop", "share", "lower_bound", "exact", "n_units", "limit", "adjust")
     return {name: getattr(common, name) for name in names}
+
+
+def _adjusted(common: CommonFinding, label: str) -> dict[str, float | None]:
+    return {
+        "adjusted_pvalue": common.adjusted_pvalues.get(label),
+        "refit_adjusted_pvalue": common.refit_adjusted_pvalues.get(label),
+    }
 
 
 def common_frame(common: CommonFinding, audits: Mapping[str, AuditResult]) -> pd.DataFrame:
@@ -153,13 +160,15 @@ def common_frame(common: CommonFinding, audits: Mapping[str, AuditResult]) -> pd
     for name in ("proof", "could_narrow", "method", "unidentified_at", *_OF_ONE_AUDIT):
         columns.pop(name, None)
     columns |= dict.fromkeys(("n_drop_in_sample", "n_drop_alone"), "Int64")
+    columns |= {"adjust": object, "adjusted_pvalue": float, "refit_adjusted_pvalue": float}
     records = [
         _audit(label, audit)
         | (_test(audit) or {})
         | _set(common.refits[label])
         | _common(common)
         | {"n_drop_in_sample": common.refits[label].n_drop}
-        | {"n_drop_alone": audit[common.target].n_drop}
+        | {"n_drop_alone": None if common.adjust else audit[common.target].n_drop}
+        | _adjusted(common, label)
         for label, audit in audits.items()
     ]
     return pd.DataFrame(records, columns=list(columns)).astype(columns)
@@ -170,7 +179,10 @@ def common_record(common: CommonFinding) -> dict[str, Any]:
         "bound_from": common.bound_from,
         "rows": list(common.rows),
         "groups": None if common.groups is None else list(common.groups),
-        "refits": [{"label": at, **_set(it), **_members(it)} for at, it in common.refits.items()],
+        "refits": [
+            {"label": at, **_set(it), **_adjusted(common, at), **_members(it)}
+            for at, it in common.refits.items()
+        ],
     }
 
 

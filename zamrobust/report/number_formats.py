@@ -90,7 +90,7 @@ def test_size(audit: AuditResult) -> str:
 
 
 def percent(share: float) -> str:
-    places = max(1 - _magnitude(float(f"{100 * share:.2g}")), 1)
+    places = max(1 - _magnitude(float(f"{100 * share:.2g}") or 1), 1)
     return f"{100 * share:.{places - (places > 3)}f}%"
 
 

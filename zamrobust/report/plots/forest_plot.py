@@ -60,8 +60,9 @@ def _interval(
 
 
 def plot_forest(
-    audits: Mapping[str, AuditResult], ax: Axes | None, standardize: bool | None
+    audits: Mapping[str, AuditResult], ax: Axes | None, standardize: bool | None, refits: str = ""
 ) -> Axes:
+    """The refits are named for their targets, unless `refits` names them all."""
     if not audits:
         raise InputError("The table has no audits to plot.")
     errors, nulls = [one.se for one in audits.values()], {one.null for one in audits.values()}
@@ -94,7 +95,7 @@ def plot_forest(
         for target, finding in audit.findings.items():
             y += 1
             best, (first, *more) = wording.confirmed(audit, finding), _beside(audit, finding)
-            ticks[y], sizes[y] = wording.target_name(audit, target), first
+            ticks[y], sizes[y] = refits or wording.target_name(audit, target), first
             ends = _interval(ax, audit, best, y, standardize, style.MARKERS[target])
             shown += [] if style.runs_off(audit, best) else ends
             for line in more:
