@@ -64,6 +64,13 @@ def test_it_has_the_proofs_of_the_sign_at_the_half_way_null(make, param):
     assert half.estimate < audit.estimate / 2
 
 
+def test_a_joint_test_has_no_half():
+    fit, test = zr.ols("y ~ x + w", sample(1, 30)), zr.joint(["x", "w"])
+    assert list(fit.audit(test, targets=EVERY, method="amip")) == ["significance"]
+    with pytest.raises(zr.InputError, match="its one target"):
+        fit.audit(test, targets="half")
+
+
 def test_every_report_words_it():
     fit = zr.ols("y ~ x + w", sample(1, 60))
     assert "half" not in fit.audit("x")

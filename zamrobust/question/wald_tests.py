@@ -20,7 +20,7 @@ from zamrobust.question.findings import WaldTest
 from zamrobust.question.fitted import Fitted
 from zamrobust.question.quantity import Contrast, Quantity, resolve_contrast
 from zamrobust.question.question import Question, Settings
-from zamrobust.question.targets import TARGETS, Target
+from zamrobust.question.targets import ALL_TARGETS, TARGETS, Target
 from zamrobust.question.units import Units
 from zamrobust.question.verdict import NoRejection, Threshold, Verdict
 
@@ -71,7 +71,7 @@ class Hypothesis(Quantity):
         return self._build(fitted, 0.0)[1]
 
     def question(self, fitted: Fitted, units: Units, settings: Settings) -> Question:
-        if settings.targets not in (TARGETS, ("significance",)):
+        if settings.targets not in (TARGETS, ALL_TARGETS, ("significance",)):
             raise InputError("A test has no sign to overturn: its one target is 'significance'.")
         label, test = self._build(fitted, settings.null)
         try:
