@@ -147,6 +147,32 @@ def test_a_cluster_keeps_its_weights_in_any_order_and_in_the_hosts_refit():
     assert fit.audit("x", **options).pvalue != audit.pvalue
 
 
+def with_dummies(df):
+    model = smf.wls("y ~ x + z + C(g) + C(t)", df, weights=df.w)
+    return model.fit(cov_type="cluster", cov_kwds={"groups": df.g})
+
+
+def with_pyfixest(df):
+    feols = pytest.importorskip("pyfixest").feols
+    return feols("y ~ x + z | g + t", df, weights="w", vcov={"CRV1": "g"})
+
+
+def with_linearmodels(df):
+    data, panels = df.set_index(["g", "t"]), pytest.importorskip("linearmodels")
+    formula = "y ~ 1 + x + z + EntityEffects + TimeEffects"
+    model = panels.PanelOLS.from_formula(formula, data, weights=data.w)
+    return model.fit(cov_type="clustered", cluster_entity=True)
+
+
+@pytest.mark.parametrize("host", [with_dummies, with_pyfixest, with_linearmodels])
+def test_other_libraries_fits_get_the_same_p_values(host):
+    df = panel(5, 10, 35, effect=0.3)
+    audit = zr.audit(host(df), "x", inference=BOOT, targets="significance")
+    finding = audit["significance"]
+    assert audit.pvalue == by_hand(df, ["g", "t"])[1]
+    assert finding.pvalue == by_hand(df.drop(df.index[finding.positions]), ["g", "t"])[1]
+
+
 def close(ours, theirs):
     return abs(ours - theirs) < 4 * (theirs * (1 - theirs) / 9_000) ** 0.5 + 1e-3
 

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import brentq
 
 from zamrobust._util.options import require_count
 from zamrobust.arrays import NO_ROWS, Floats, Ints
@@ -28,8 +29,8 @@ _MOST_ENTRIES = 50_000_000
 """400 MB, for any table with a line for each cluster."""
 _TIE = 1 + 1e-9
 """Equal weights give the sample's own t statistic, which does not count as larger."""
-_BISECTIONS = 24
-"""These place an interval's end to within a millionth of a standard error or so."""
+_PRECISION = 1e-7
+"""Of an interval's end, in standard errors: finer than any report shows."""
 _FARTHEST = 2.0**40
 """In standard errors. A test that accepts a null this far out has an unbounded interval."""
 _ROW_PASSES = 40
@@ -240,22 +241,21 @@ class BootstrapSolution(LinearSolution):
         base, slope = self._draw(self.block.residual, self._restriction)
         pairs = (slope, slope), (base, slope), (base, base)
         square, cross, constant = (self._covariance(*pair) for pair in pairs)
-        needed = round(1 - level, 12) * len(constant)
+        place = len(constant) - math.ceil(round(1 - level, 12) * len(constant))
 
-        def accepts(gap: float) -> bool:
+        def room(gap: float) -> float:
+            """Positive if the null at this distance below the estimate is accepted."""
             variances = constant + gap * (2 * cross + gap * square)
             widths = self._half_widths(base.estimates + gap * slope.estimates, variances)
-            return bool(np.count_nonzero(widths > abs(gap)) >= needed)
+            return float(np.partition(widths, place)[place] - abs(gap))
 
         def end(step: float) -> float:
             inside, outside = 0.0, step
-            while accepts(outside):
+            while room(outside) > 0:
                 inside, outside = outside, 2 * outside
                 if abs(outside) > _FARTHEST * self.se:
                     return -step * math.inf
-            for _ in range(_BISECTIONS):
-                middle = (inside + outside) / 2
-                inside, outside = (middle, outside) if accepts(middle) else (inside, middle)
-            return self.estimate - inside
+            gap = brentq(room, inside, outside, xtol=_PRECISION * self.se, disp=False)
+            return float(self.estimate - gap)
 
         return end(2 * self.se), end(-2 * self.se)
