@@ -51,7 +51,7 @@ def weigh(values: Floats, weights: Floats | None) -> Floats:
 
 def ratio(top: Floats | float, bottom: Floats) -> Floats:
     """top / bottom, and zero where `bottom` is not positive."""
-    return np.divide(top, bottom, out=np.zeros_like(bottom), where=bottom > 0)
+    return np.divide(top, bottom, out=np.zeros(np.shape(bottom)), where=bottom > 0)
 
 
 def zeroed(values: Floats, rows: Ints) -> Floats:

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import ndtri, stdtrit
 
-from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints, largest
+from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints, largest, zeroed
 from zamrobust.errors import UnsupportedModelError
 from zamrobust.models.distributions import two_sided_pvalue
 from zamrobust.models.groups.grouping import Grouping
@@ -195,7 +195,7 @@ class Solution(BaseSolution):
 
     @cached_property
     def _precision(self) -> float:
-        kept = np.delete(self.pulls, self.dropped)
+        kept = zeroed(self.pulls, self.dropped)
         return float(kept @ kept)
 
     @property

@@ -59,6 +59,8 @@ class AbsorbsDummies(Model, Generic[Solver]):
     def _set_blocks(self, blocks: Sequence[DummyBlock], intercept: Ints) -> None:
         self._blocks, self._intercept = tuple(blocks), intercept
         self._plain = self._columns_without(blocks)
+        self._latest: tuple[Solver, Ints] | None = None
+        """The last expansion. A table or a joint test asks for it once for each dummy."""
 
     @abstractmethod
     def expanded(self, absorbing: Sequence[DummyBlock] = ()) -> Solver:
@@ -84,7 +86,10 @@ class AbsorbsDummies(Model, Generic[Solver]):
             return self.absorbed, self._plain
         # Without an intercept one block holds the overall level, which absorbing would remove.
         absorbing = untouched if len(self._intercept) and not involves_intercept else []
-        return self.expanded(absorbing), self._columns_without(absorbing)
+        columns = self._columns_without(absorbing)
+        if self._latest is None or not np.array_equal(columns, self._latest[1]):
+            self._latest = self.expanded(absorbing), columns
+        return self._latest
 
 
 class DummyModel(AbsorbsDummies[LinearModel]):

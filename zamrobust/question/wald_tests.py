@@ -116,8 +116,9 @@ class JointTest(Hypothesis):
         matrix = np.array([contrast.weights for contrast, _ in pairs])
         values = np.array([value for _, value in pairs], dtype=float)
         scaled = matrix / np.abs(matrix).max(axis=0).clip(1e-300)
+        redundant = np.linalg.matrix_rank(scaled) < len(scaled)
         for count, (contrast, _) in enumerate(pairs, start=1):
-            if np.linalg.matrix_rank(scaled[:count]) < count:
+            if redundant and np.linalg.matrix_rank(scaled[:count]) < count:
                 raise InputError(
                     f"The restriction on {contrast.label!r} repeats or combines those before it. "
                     "Leave it out."

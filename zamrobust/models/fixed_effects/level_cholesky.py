@@ -30,11 +30,12 @@ class PivotedRoot:
         any_pivot = system.diagonal().max() > LEAST_PIVOT
         root, order, rank, _ = lapack.dpstrf(system, tol=LEAST_PIVOT, overwrite_a=True)
         rank = rank if any_pivot else 0
-        self.independent, self._redundant = np.split(order - 1, [rank])
-        self._root, self._beside = np.hsplit(np.asfortranarray(root[:rank]), [rank])
+        self.independent, self._redundant = order[:rank] - 1, order[rank:] - 1
+        root = np.asfortranarray(root[:rank])
+        self._root, self._beside = root[:, :rank], root[:, rank:]
 
     def solve(self, sums: Floats) -> Floats:
-        effects, levels = np.zeros_like(sums), self.independent
+        effects, levels = np.zeros(sums.shape), self.independent
         if len(levels) > _MANY_LEVELS:
             # For a few columns, this is about three times as fast as dpotrs.
             solve = partial(lapack.solve_triangular, self._root, check_finite=False)

@@ -13,7 +13,7 @@ Work is counted in multiplications by sparse entries.
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import combinations, pairwise
+from itertools import accumulate, combinations, pairwise
 
 import numpy as np
 from scipy import sparse
@@ -76,7 +76,7 @@ class LevelSystem:
         self._main_inverse = ratio(1, totals[0])[:, None]
         self._weights = np.concatenate(totals[1:])
         self.scale = np.sqrt(ratio(1, self._weights))[:, None]
-        ends = np.cumsum([0, *map(len, totals[1:])])
+        ends = [0, *accumulate(map(len, totals[1:]))]
         self.spans = {at: slice(*span) for at, span in enumerate(pairwise(ends), start=1)}
         self._small = ends[-1] <= _MOST_DIRECT_LEVELS
         self._steps = 0
@@ -138,7 +138,7 @@ class LevelSystem:
                 _add(system[rows, columns], self._transposed[0, i] @ means, -1)
                 if i < j:
                     _add(system[rows, columns], self.tables[i, j], 1)
-        system[np.diag_indices_from(system)] += self._weights
+        system.flat[:: len(system) + 1] += self._weights
         return PivotedRoot(system, self._weights)
 
     @cached_property
@@ -212,7 +212,7 @@ class LevelSystem:
             if not self._small:
                 raise NotConvergedError(TOO_WEAK)
             self.dense = True
-        return (self.root if self.dense else self._band).solve(sums), np.zeros_like(sums)
+        return (self.root if self.dense else self._band).solve(sums), np.zeros(sums.shape)
 
     def _components(self, i: int, j: int) -> int:
         if self._banded and j == 1:
