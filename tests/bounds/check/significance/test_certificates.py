@@ -96,6 +96,13 @@ def several(change):
     return SandwichErrors(it.inequality, it.refit, change(it), PLAIN)
 
 
+def in_another_branch():
+    it = chain(example(instruments=2), branch=Branch(3, units(1, 2), units(1)))
+    gram = GramBounds(it.wide_kinds, Branch(3, units(1, 2), units(2))).plain()[0]
+    wide = Expansion(gram, np.arange(ROWS) == 2, it.costs)
+    return SandwichErrors(it.inequality, it.refit, wide, PLAIN)
+
+
 def correlation(problem, ratio=1.0, other=None):
     statistic = (other or problem).prepared().statistic
     return PartialCorrelation(problem.inequality(1, -0.2), statistic, 3, ratio)
@@ -199,6 +206,7 @@ FAULTS = {
     "a first stage for fewer units": lambda it: several(
         lambda it: Expansion(GramBounds(it.wide_kinds, Branch(2)).plain()[0], it.inside, it.costs)
     ),
+    "a first stage in another branch": lambda it: in_another_branch(),
     "several instruments with HC3": lambda it: chain(example("HC3", 2)),
     "correlation for a sandwich": lambda it: correlation(example()),
     "correlation for IV": lambda it: correlation(example("classical", 1)),

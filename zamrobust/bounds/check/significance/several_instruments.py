@@ -31,6 +31,7 @@ class FirstStage:
         require(wide.kinds.model is narrow.kinds.statistic.wide_geometry)
         require(wide.distance.count == narrow.distance.count)
         require(np.array_equal(wide.distance.steps, narrow.distance.steps))
+        require(np.array_equal(wide.kept, narrow.kept))
         self._refit, self._wide = refit, wide
         a, x = anchor.instrument, anchor.regressor
         # Any multiple of x would do. This one leaves the first stage's residual.

@@ -25,6 +25,8 @@ _SPARSE, _DENSE = 0.02, 0.2
 _WORTH_A_RETRY = 1.3
 # The least step up if the fine bound helps, and the largest once a higher count has failed.
 _FINE_STEP, _WARY_STEP = 1.1, 1.4
+# A gap of this share of the count is too wide to cross by small steps.
+_WIDE_GAP = 0.4
 # Another tuning is worth its attempts only if it proves this multiple of the bound.
 _RIVAL_STEP = 1.06
 # So many rounds of the fine bound cost about as much as an expansion.
@@ -184,6 +186,9 @@ class Aim:
             return guess
         # The fine bound reaches further than the slack says.
         least = min(guess, _FINE_STEP * count) if self._search.certify else 0
+        # So do more tangents, where a far higher count has failed and the first one sufficed here.
+        if held and self._failed <= self._best.most and gap > _WIDE_GAP * count:
+            least = guess
         guess = max(forecast.root(self._forecasts[-1] if self._forecasts else None), least)
         # A failure further up warns that the loss may steepen.
         return min(guess, _WARY_STEP * count + 1) if self._failed <= self._best.most else guess
