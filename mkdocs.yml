@@ -11,9 +11,11 @@ nav:
   - Start here: index.md
   - Use:
       - Reading an audit: reading.md
+      - whole-paper.md
       - Reports and plots: reports.md
       - models.md
       - Auditing the claim: claims.md
+      - bootstrap.md
       - command-line.md
       - case-studies.md
       - limits.md
