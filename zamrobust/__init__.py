@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from zamrobust.question.marginal.marginal_effect import marginal_effect  # noqa: F401
     from zamrobust.question.wald_tests import joint  # noqa: F401
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Loaded on first use, so that `zamrobust --help` does not wait for statsmodels.
 _HOMES = {
