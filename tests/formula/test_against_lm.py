@@ -197,8 +197,26 @@ def test_spellings_outside_the_grammar(tmp_path):
         *("factor(0.1 * a + 0.1 * b + 0.1 * an)", "I(z * (small > sum(a, b) / 9))"),
         *("I(z > var(z))", "I(round(z) %in% -1:0)", "I(age %in% (20:40))", "cut(z, -2:2)"),
         *("I(a == (1 | 2))", "I(as.Date(age, origin = '1960-01-01') > '1960-02-01')"),
+        *("I(a %/% ifelse(b == 0, NA, b))", "I(factor(a * 110000) == 110000)"),
     ]
     data = columns_of_every_type(0)
     cases = pd.DataFrame({"formula": f"y ~ x + {it}", "subset": None, "weights": 0} for it in terms)
     for case, expected in zip(cases.to_numpy(), from_r(data, cases, tmp_path), strict=True):
         assert from_us(data, *case) == pytest.approx(expected, rel=1e-9), case
+
+
+@pytest.mark.parametrize(
+    ("term", "cause"),
+    [
+        ("I(a %/% b > 1)", "divides by zero"),
+        ("I(a %/% an > 1)", "divides by zero"),
+        ("as.integer(big)", "integers end at"),
+        ("I(factor(a * 100000) == 100000)", r"as 1e\+05"),
+        ("I(factor(a * 100000) %in% c(7, 200000))", r"as 2e\+05"),
+        ("I(L || Ln)", "single values"),
+        ("I(L && Ln)", "single values"),
+    ],
+)
+def test_what_depends_on_storage_or_on_the_version_of_r_is_refused(term, cause):
+    with pytest.raises(zr.InputError, match=cause):
+        zr.ols(f"y ~ x + {term}", columns_of_every_type(0))

@@ -80,7 +80,7 @@ def test_python_keeps_its_meaning(term):
         ("~gappy.between(0, 9)", "gappy < 0"),
         ("~gappy.isin([1])", lambda d: d.gappy.notna()),
         ("gappy > 0 | on", "gappy > 0 or on"),
-        ("is.na(gappy) || !h", lambda d: d.gappy.isna() | (d.h == 0)),
+        ("is.na(gappy) | !h", lambda d: d.gappy.isna() | (d.h == 0)),
         ("on", "on"),
         ("gappy not in [1]", lambda d: d.gappy.notna()),
         ("!(gappy %in% c(1, 2))", lambda d: d.y.notna()),

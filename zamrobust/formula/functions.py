@@ -97,7 +97,10 @@ def as_numeric(values: Any) -> Any:
 
 
 def as_integer(values: Any) -> Any:
-    return np.trunc(as_numeric(values))
+    whole = np.trunc(as_numeric(values))
+    if np.any(np.abs(whole) >= 2**31):
+        raise ValueError("R's integers end at 2,147,483,647, and it would lose rows. Write trunc()")
+    return whole
 
 
 def as_logical(values: Any) -> Any:
@@ -185,6 +188,7 @@ ROW_WISE: dict[str, Callable[..., Any]] = {
     "xor": operators.xor,
     "is_na": pd.isna,
     "_caret": operators.caret,
+    "_quotient": operators.quotient,
 }
 TRANSFORMS: dict[str, Callable[..., stateful.RowWise]] = {
     "cut": cut,

@@ -103,6 +103,17 @@ def caret(left: Any, right: Any) -> Any:
     return arithmetic(operator.pow, left, right)
 
 
+def quotient(left: Any, right: Any) -> Any:
+    """R's `%/%`. What it makes of a zero depends on how R stores the columns, which is unknown."""
+    result = arithmetic(operator.floordiv, left, right)
+    if np.any(np.isinf(numbers(result))):
+        raise ValueError(
+            "it divides by zero, which R makes missing for integers and infinite for other "
+            "numbers. Write a %/% ifelse(b == 0, NA, b) for the one, or floor(a / b) for the other"
+        )
+    return result
+
+
 def _mismatch(left: Kind, right: Kind) -> TypeError:
     hint = ""
     if {left, right} == {"numbers", "text"}:
@@ -123,10 +134,22 @@ def _converted(constant: Any, kind: Kind) -> Any:
     raise _mismatch(kind, own)
 
 
+def _require_plain_print(number: float) -> None:
+    """R compares a factor with a number as text, and prints the number in the shorter way."""
+    full = np.format_float_positional(float(number), trim="-")
+    if len(short := np.format_float_scientific(float(number), trim="-")) < len(full):
+        raise ValueError(
+            f"R writes {full} as {short}, and may not find it among the levels. Compare the "
+            "numbers themselves, as in k or k.astype(float), and not their categories"
+        )
+
+
 def _level_code(levels: pd.Index, constant: Any) -> int | None:
     """The place of a value among the levels. As in R, the level "2" is also the number 2."""
     values = plain(pd.Series(levels))
     kind, own = kind_of(values), kind_of(constant)
+    if own == "numbers":
+        _require_plain_print(constant)
     if (kind, own) == ("text", "numbers") and any(map(_PRINTED_INTEGER.fullmatch, levels)):
         constant = f"{constant:.15g}"
     elif (kind, own) == ("objects", "text"):

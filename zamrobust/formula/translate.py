@@ -17,11 +17,11 @@ from zamrobust.formula.tokens import TOKEN
 # Python's parser reads R's operators in these disguises, which `_Operators` then takes off.
 # `and` and `or` have the precedence that & and | have in R.
 _SYMBOLS = {"^": "**", "%%": "@_modulo@", "%/%": "@_quotient@", "%in%": "@_among@"}
-_SYMBOLS |= {"&": " and _r and ", "&&": " and _r and ", "|": " or _r or ", "||": " or _r or "}
+_SYMBOLS |= {"&": " and _r and ", "|": " or _r or "}
 _OPEN_CARET = "** +"
 """A caret that no number follows, which may be Python's exclusive or."""
 GRAMMAR = ("and", "or", "not", "in", "is", "if", "else", "for", "True", "False", "None")
-_ENDS_NEGATION = {"&", "&&", "|", "||", "and", "or", "if", "else", "for", ",", ")", "]", "}"}
+_ENDS_NEGATION = {"&", "|", "and", "or", "if", "else", "for", ",", ")", "]", "}"}
 # Whole numbers as in `lag %in% -3:3`, `levels = 1:3` or `cut(x, 0:5)`, where no slice can stand.
 _RANGE = re.compile(
     rf"(%in%\s*\(?|=|\bc\(|\bcut\([\w.]+,)\s*(-?\d+)\s*:\s*(-?\d+)|{TOKEN.pattern}", re.VERBOSE
@@ -64,6 +64,8 @@ def _word(columns: Collection[str], token: re.Match[str]) -> str:
     word, before, after = token[0], token.string[: token.start()], token.string[token.end() :]
     if word.startswith("`") and len(word) > 1:
         return column_code(word[1:-1])
+    if word in ("&&", "||"):
+        raise InputError(f"In R, {word} takes single values. Between columns write {word[0]}.")
     if word == "^" and not re.match(r"[\s(-]*\.?\d", after):
         return _OPEN_CARET
     if re.fullmatch(r"\d+L", word):
@@ -83,9 +85,9 @@ def _word(columns: Collection[str], token: re.Match[str]) -> str:
 
 
 def _percent_operator(name: str, left: ast.expr, right: ast.expr) -> ast.expr:
-    if name == "_among":
-        return ast.Call(ast.Name(name, ast.Load()), [left, right], [])
-    return ast.BinOp(left, ast.Mod() if name == "_modulo" else ast.FloorDiv(), right)
+    if name == "_modulo":
+        return ast.BinOp(left, ast.Mod(), right)
+    return ast.Call(ast.Name(name, ast.Load()), [left, right], [])
 
 
 class _Operators(ast.NodeTransformer):
