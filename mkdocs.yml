@@ -8,29 +8,35 @@ validation:
   omitted_files: warn
   anchors: warn
 nav:
-  - Start here: index.md
-  - Use:
-      - Reading an audit: reading.md
-      - whole-paper.md
-      - Reports and plots: reports.md
-      - models.md
-      - Auditing the claim: claims.md
-      - bootstrap.md
-      - command-line.md
-      - case-studies.md
-      - limits.md
-      - large-data.md
-      - Coming from R: from-r.md
-  - Go further:
+  - index.md
+  - Results:
+      - reading.md
       - fragility.md
-      - valuation.md
+      - reports.md
+      - whole-paper.md
+  - Models:
+      - models.md
+      - conventions.md
+      - claims.md
+      - bootstrap.md
       - any-function.md
-      - own-estimator.md
+  - Data:
+      - from-r.md
+      - command-line.md
+      - large-data.md
+      - limits.md
+  - Further tools:
+      - case-studies.md
+      - valuation.md
       - holdout.md
+  - Extending:
+      - own-estimator.md
       - adding-a-model.md
       - architecture.md
   - Reference:
       - api.md
+      - benchmarks.md
+  - "Appendix: methods and proofs":
       - mathematics.md
       - Proofs: proofs.md
       - proofs-kernel.md
@@ -38,7 +44,6 @@ nav:
       - Groups, instruments and crossed effects: proofs-designs.md
       - The significance bound: proofs-significance.md
       - Likelihoods and Huber: proofs-convex.md
-      - benchmarks.md
 markdown_extensions:
   - tables
   - toc:
