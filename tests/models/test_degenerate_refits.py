@@ -8,7 +8,7 @@ import statsmodels.formula.api as smf
 from scipy.special import expit
 
 import zamrobust as zr
-from zamrobust.models.glm import likelihood
+from zamrobust.models.glm.newton_steps import Newton
 from zamrobust.models.huber.huber_model import HuberModel
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -168,10 +168,8 @@ def test_numbers_that_separation_has_spoilt_are_refused():
 def test_a_separated_category_is_seen_at_the_first_step(monkeypatch):
     df, event = one_event_in(3)
     fit, steps = zr.wrap(MODELS["logit"]("hit ~ x + C(g)", df)), []
-    newton_steps = likelihood.newton_steps
-    monkeypatch.setattr(
-        likelihood, "newton_steps", lambda *a: (steps.append(1) or s for s in newton_steps(*a))
-    )
+    point = Newton.point
+    monkeypatch.setattr(Newton, "point", lambda *a: steps.append(1) or point(*a))
     solve(fit, [event])
     assert 0 < len(steps) <= 6
 

@@ -49,15 +49,20 @@ class EffectSeparation(Separation):
     def __init__(self, regressors: Floats, sides: Floats, factors: Sequence[Grouping]) -> None:
         super().__init__(regressors, sides)
         self._factors = factors
+        # For each boundary that some outcome is on: the rows off it, and their number by level.
+        marks = [sides != side for side in (-1, 1) if side in sides]
+        self._off = [(factor, off, factor.sums(1.0 * off)) for off in marks for factor in factors]
 
     def varying(self, weights: Floats) -> Floats:
         """The weights, with zeros for the levels whose outcomes all lie on one boundary."""
-        kept, before = weights > 0, -1
-        while (count := int(kept.sum())) != before:
-            before = count
-            for side in (-1, 1):
-                kept &= ~in_constant_levels(self._factors, kept, self.sides == side)
-        return np.where(kept, weights, 0)
+        while True:
+            before, gone = weights, np.flatnonzero(weights == 0)
+            for factor, off, counts in self._off:
+                left = counts - np.bincount(factor.codes[gone], off[gone], factor.count)
+                if (constant := (left == 0) & (factor.sizes_without(gone) > 0)).any():
+                    weights = np.where(constant[factor.codes], 0, weights)
+            if weights is before:
+                return weights
 
     def _project(self, weights: Floats) -> KeptDesign:
         absorber, within = Absorber(self._factors, weights), self.regressors
@@ -69,7 +74,7 @@ class EffectSeparation(Separation):
             basis = find_basis(factor, np.where(norms > 0, norms, self._norms))
             if not basis.fragile:
                 break
-        return KeptDesign(weights, factor, basis, within, absorber)
+        return KeptDesign(weights, basis, within, absorber)
 
     def span(self, weights: Floats) -> KeptDesign:
         span = self._project(weights)
@@ -81,7 +86,6 @@ class EffectSeparation(Separation):
 
     def shown_by(self, span: KeptDesign, step: Step) -> KeptDesign | None:
         """Newton's step, less its fit on the rows that stay put, must move no row inwards."""
-        assert step.change is not None
         change = np.where(span.weights > 0, step.change, 0)
         suspects = self._outward(change, _SETTLED)
         if suspects is None:

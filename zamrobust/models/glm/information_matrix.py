@@ -15,6 +15,8 @@ from zamrobust.models.groups.grouping import Grouping
 _FLATTEST = 1e-13
 # Each Newton step corrects the last one's error, so four digits of it are enough.
 _ROUGH = 1e-4
+LEAST_KEPT = 1e-3
+"""A refit that keeps this share of every direction loses three digits at most on the old axes."""
 
 
 class InformationMatrix:
@@ -35,7 +37,7 @@ class InformationMatrix:
         if factors and np.isfinite(curvatures.sum()):
             like = earlier.absorber if earlier else None
             self.absorber = Absorber(factors, curvatures, like=like)
-            self._size = float(np.einsum("i,ij,ij->j", curvatures, axes, axes).max())
+            self._size = float((curvatures @ np.square(axes)).max())
             axes = self.absorber.residualize(axes)
         self.axes, self.matrix = axes, weighted_gram(axes, curvatures)
         if not np.isfinite(self.matrix).all():
@@ -45,6 +47,10 @@ class InformationMatrix:
     @property
     def is_flat(self) -> bool:
         return bool(self._values[0] <= _FLATTEST * max(self._values[-1], self._size))
+
+    def is_firm_beside(self, whole: "InformationMatrix") -> bool:
+        """Whether its weakest direction is not far weaker than that of `whole`, on these axes."""
+        return not self.is_flat and bool(self._values[0] > LEAST_KEPT * whole._values[0])
 
     @property
     def is_costly(self) -> bool:

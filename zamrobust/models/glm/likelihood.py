@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from zamrobust.arrays import Bools, Floats, Ints, zeroed
 from zamrobust.errors import DegenerateFitError, NotConvergedError, NotEstimableError
-from zamrobust.models.algebra.qr import Basis, Downdater
+from zamrobust.models.algebra.qr import Basis
 from zamrobust.models.fixed_effects.crosstabs import Factors
 from zamrobust.models.glm.effect_separation import EffectSeparation, matching_totals
 from zamrobust.models.glm.families import Family, PowerVariance
 from zamrobust.models.glm.information_matrix import InformationMatrix
-from zamrobust.models.glm.newton_steps import Point, newton_steps
-from zamrobust.models.glm.separation import KeptDesign, Separation
+from zamrobust.models.glm.newton_steps import Newton, Point, Step
+from zamrobust.models.glm.separation import RUNAWAY, KeptDesign, Separation
 from zamrobust.models.groups.grouping import Grouping
 
 SEPARATED = (
@@ -66,10 +66,6 @@ class Maximum(NamedTuple):
     def axes(self) -> Floats:
         """The regressors of every row, in the basis, less their fit by any absorbed effects."""
         return self.observed.axes
-
-    @property
-    def information(self) -> Floats:
-        return self.observed.matrix
 
     @property
     def basis(self) -> Basis:
@@ -136,7 +132,7 @@ class Likelihood:
             span = self._separation.span(weights)
         if self.factors and weights.any():
             index = self._drawn_in(index, weights > 0)
-        return self._maximize(span, *self._restart(span, index))
+        return self._restart(span, index, is_fitted=False)
 
     @np.errstate(all="ignore")
     def _drawn_in(self, index: Floats, kept: Bools) -> Floats:
@@ -150,82 +146,76 @@ class Likelihood:
     def is_separated(self) -> bool:
         return not np.array_equal(self.whole.weights, self.weights)
 
-    @cached_property
-    def _downdaters(self) -> tuple[Downdater, Downdater]:
-        """For the rows that the full-sample fit uses, and for all rows."""
-        return Downdater(self.whole.span.factor), Downdater(self.span.factor)
+    def _newton(self, weights: Floats) -> Newton:
+        return Newton(self.family, self.rows.outcome, self.factors, weights)
 
-    def _restart(
-        self, span: KeptDesign, index: Floats, is_fitted: bool = False
-    ) -> tuple[Floats, Point]:
-        """The axes of a new span, and the point in it that is nearest to `index`."""
+    def _matched(self, weights: Floats, index: Floats) -> Floats:
+        """Poisson's effects have a closed form, given everything else."""
+        if self.factors and self.family == PowerVariance(1, log_link=True):
+            return matching_totals(self.factors, weights, self.rows.outcome, index)
+        return index
+
+    @np.errstate(all="ignore")
+    def _restart(self, span: KeptDesign, index: Floats, is_fitted: bool = True) -> Maximum:
+        """The maximum on a new span, from the point in it that is nearest to `index`."""
         if not span.basis.rank:
             cause = "the effects leave the regressors no variation, or " if self.factors else ""
             raise SeparatedError(f"No coefficient has a finite estimate, as {cause}{SEPARATED}")
         axes, fitted = span.axes(), np.where(span.weights > 0, index - self.rows.offset, 0)
-        coordinates = (span.weights * fitted) @ axes
-        if not span.absorber:
-            index = axes @ coordinates + self.rows.offset
-        elif not is_fitted:
+        coordinates, newton = (span.weights * fitted) @ axes, self._newton(span.weights)
+        if not (span.absorber and is_fitted):
             index = span.fitted(fitted) + self.rows.offset
-        with np.errstate(all="ignore"):
-            if self.factors and self.family == PowerVariance(1, log_link=True):
-                index = matching_totals(self.factors, span.weights, self.rows.outcome, index)
-            return axes, Point(coordinates, index, self.family.terms(self.rows.outcome, index))
+        point = newton.point(coordinates, self._matched(span.weights, index))
+        return self._maximize(span, newton.steps(point, newton.information(axes, point)), point)
 
-    @np.errstate(all="ignore")
-    def _maximize(self, span: KeptDesign, axes: Floats, point: Point) -> Maximum:
-        """Newton's method, started again without any rows that it shows to be separated."""
-        terms_at, separation = partial(self.family.terms, self.rows.outcome), self._separation
-        for step in newton_steps(
-            axes, self.factors, span.weights, point, terms_at, self.family.stride
-        ):
+    def _maximize(self, span: KeptDesign, steps: Iterator[Step], point: Point) -> Maximum:
+        """Follows Newton's steps, and starts again without any rows that they show separated."""
+        for step in steps:
             point = step.point
-            if step.change is None:
+            if not step.length:
                 # A row that was left out may lie where the likelihood overflows or is undefined.
                 ignored = np.flatnonzero(span.weights == 0)
                 for values in point.terms:
                     values[ignored] = np.where(np.abs(values[ignored]) < 1e50, values[ignored], 0)
                 return Maximum(span, point, step.information)
-            if rest := separation.shown_by(span, step):
+            if step.length >= RUNAWAY and (rest := self._separation.shown_by(span, step)):
                 break
         else:
-            rest = separation.search(span, point.terms.score)
+            rest = self._separation.search(span, point.terms.score)
         if rest is None:
             raise NotConvergedError(
                 "The likelihood is too flat for its maximum to be found. The data may be nearly "
                 "separated, or hold a code for missing values."
             )
-        return self._maximize(rest, *self._restart(rest, point.index, is_fitted=True))
-
-    def _span_without(self, span: KeptDesign, which: int, dropped: Ints) -> KeptDesign:
-        """The basis is kept if the dropped rows carry little of every direction."""
-        weights, factor = zeroed(span.weights, dropped), None
-        if not self.factors:
-            lost = self.regressors[dropped] * np.sqrt(span.weights[dropped, None])
-            factor = self._downdaters[which].without(lost)
-        if factor is None:
-            return self._separation.span(weights)
-        return span._replace(weights=weights, factor=factor)
+        return self._restart(rest, point.index)
 
     def span_without(self, dropped: Ints) -> KeptDesign:
         """The span of the other rows, whether they are separated or not."""
-        return self._span_without(self.span, 1, dropped) if len(dropped) else self.span
+        if not len(dropped):
+            return self.span
+        weights = zeroed(self.weights, dropped)
+        narrowed = None if self.factors else self.span.narrowed(weights)
+        return narrowed or self._separation.span(weights)
 
+    @np.errstate(all="ignore")
     def maximum(self, dropped: Ints) -> Maximum:
-        whole, separation = self.whole, self._separation
+        """From the full sample's maximum, and on its axes unless the drop leaves one weak."""
+        whole = self.whole
         if not len(dropped):
             return whole
         # Rows that are separated in the full sample are so in every part of it.
-        kept = zeroed(whole.weights, dropped)
-        varying = separation.varying(kept)
-        if self.factors or not np.array_equal(varying, kept):
-            span = separation.span(varying)
-        else:
-            span = self._span_without(whole.span, 0, dropped)
-        if span.basis is whole.basis:
-            return self._maximize(span, whole.axes, whole.point)
-        return self._maximize(span, *self._restart(span, whole.point.index, is_fitted=True))
+        weights = self._separation.varying(zeroed(whole.weights, dropped))
+        if span := whole.span.narrowed(weights):
+            newton = self._newton(weights)
+            point, arrived = newton.warm_start(whole.point, whole.observed)
+            if not arrived and (index := self._matched(weights, point.index)) is not point.index:
+                point = newton.point(point.coordinates, index)
+            information = newton.information(whole.axes, point)
+            if not self.factors or information.is_firm_beside(whole.observed):
+                # The levels that are left have the same rank under any positive weights.
+                span = span._replace(absorber=information.absorber)
+                return self._maximize(span, newton.steps(point, information), point)
+        return self._restart(self._separation.span(weights), whole.point.index)
 
     def separated(self, fit: Maximum, dropped: Ints) -> Ints:
         """The rows that were not dropped, but that `fit` predicts perfectly."""

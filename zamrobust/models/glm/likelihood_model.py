@@ -171,9 +171,9 @@ class LikelihoodSolution(Solution):
         self.dof, self._scale = adjustment.dof, adjustment.factors[0]
         # A variance far below this is what rounding the index leaves of a perfect fit.
         # An index near zero is a difference of terms of the usual size, and is rounded as they are.
-        squares = np.square(fit.point.index)
-        squares += np.average(squares, weights=fit.weights)
-        noise = float(fit.weights @ (np.square(terms.observed * self._pull) * squares))
+        squares, sizes = np.square(fit.point.index), np.square(terms.observed * self._pull)
+        squares += fit.weights @ squares / fit.weights.sum()
+        noise = float(fit.weights @ np.multiply(sizes, squares, out=sizes))
         self._choose_bread()
         if covariance.classical:
             variance = self._classical_variance()

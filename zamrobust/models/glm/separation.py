@@ -21,10 +21,11 @@ from zamrobust.models.algebra.qr import (
 )
 from zamrobust.models.extremes.degenerate_fits import require_true_rank
 from zamrobust.models.fixed_effects.absorb import Absorber
+from zamrobust.models.glm.information_matrix import LEAST_KEPT
 from zamrobust.models.glm.newton_steps import Step
 
-# A smaller Newton step in the index is taken for ordinary convergence.
-_RUNAWAY = 0.1
+RUNAWAY = 0.1
+"""A smaller Newton step in the index is taken for ordinary convergence."""
 # A larger linear programme would take far longer than the refit, which then counts as a failure.
 _MOST_ROWS_IN_PROGRAMME = 20_000
 # Each refit checks these rows of a column. With more, a drop seldom takes them all.
@@ -35,11 +36,21 @@ class KeptDesign(NamedTuple):
     """The regressors on the rows that have weight."""
 
     weights: Floats
-    factor: Floats
     basis: Basis
     columns: Floats
     """The regressors of every row, less their fit by any absorbed effects."""
     absorber: Absorber | None = None
+
+    def narrowed(self, weights: Floats) -> "KeptDesign | None":
+        """The same basis for fewer rows, if those that go carry little of every direction.
+
+        With effects that is not enough, as the rows that stay may vary only between levels.
+        """
+        gone = np.flatnonzero(weights != self.weights)
+        lost = weighted_gram(self.columns[gone] @ self.basis.transform, self.weights[gone])
+        if np.trace(lost) < 1 - LEAST_KEPT or np.linalg.norm(lost, 2) < 1 - LEAST_KEPT:
+            return self._replace(weights=weights)
+        return None
 
     @property
     def absorbed(self) -> int:
@@ -75,7 +86,7 @@ class Separation:
         # A column with no entry left needs no second look.
         if basis.rank < np.count_nonzero(factor.any(axis=0)):
             require_true_rank(basis.rank, self.regressors, weights)
-        return KeptDesign(weights, factor, basis, self.regressors)
+        return KeptDesign(weights, basis, self.regressors)
 
     @cached_property
     def _sparse_columns(self) -> list[tuple[Ints, Ints]]:
@@ -98,7 +109,7 @@ class Separation:
         """The rows that a step moves outwards, if it is long and moves no row too far inwards."""
         outwards = self.sides * change
         most = outwards.max()
-        if most < _RUNAWAY:
+        if most < RUNAWAY:
             return None
         inwards = (np.abs(change) * (outwards <= 0)).max()
         if inwards > most_inwards * most:
@@ -107,9 +118,6 @@ class Separation:
 
     def shown_by(self, span: KeptDesign, step: Step) -> KeptDesign | None:
         """The span without the rows that this Newton step shows to be separated, if any."""
-        assert step.change is not None
-        if max(step.change.max(), -step.change.min()) < _RUNAWAY:
-            return None
         rows = self._outward(np.where(span.weights > 0, step.change, 0))
         if rows is None:
             return None
