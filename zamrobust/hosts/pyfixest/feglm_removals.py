@@ -13,9 +13,8 @@ from zamrobust.arrays import NO_ROWS, Floats, Ints
 from zamrobust.hosts.effect_counts import Sizes, singletons
 from zamrobust.hosts.pyfixest.fixest_calls import in_fixed_order
 from zamrobust.hosts.pyfixest.fixest_covariance import FixestRules
-from zamrobust.models.base import kept_mask
 from zamrobust.models.covariance import Adjustment, Counts, Covariance
-from zamrobust.models.glm.effect_separation import in_constant_levels
+from zamrobust.models.glm.effect_separation import ConstantLevels
 from zamrobust.models.glm.families import Family
 from zamrobust.models.glm.likelihood import Effects, Maximum, Observations
 from zamrobust.models.glm.likelihood_model import AbsorbedLikelihood, Classical
@@ -76,6 +75,7 @@ class FixestLikelihood(AbsorbedLikelihood):
         super().__init__(family, rows, regressors, start, covariance, Classical(False), ordered)
         self._drops_singletons = bool(results._drop_singletons and self.factors)
         self._checks = tuple(results.separation_check or ()) if self.factors else ()
+        self._zero_levels = ConstantLevels(self.factors, self.rows.outcome == 0)
         # feglm does not count the levels again once it has removed the separated ones.
         self._recounts = results._method == "fepois"
         self._given = tuple(effects.factors)
@@ -93,12 +93,12 @@ class FixestLikelihood(AbsorbedLikelihood):
         return self._with_separated(fit, self._with_singletons(dropped))
 
     def _with_separated(self, fit: Maximum, gone: Ints) -> Ints:
-        kept, zero = kept_mask(self.nobs, gone[gone < self.nobs]), self.rows.outcome == 0
+        gone = np.unique(gone[gone < self.nobs])
         if "fe" in self._checks:
-            kept &= ~in_constant_levels(self.factors, kept, zero)
+            gone = np.union1d(gone, self._zero_levels.rows(gone))
         if "ir" in self._checks:
-            kept &= (fit.weights > 0) | ~zero
-        return np.flatnonzero(~kept)
+            gone = np.union1d(gone, np.flatnonzero((fit.weights == 0) & (self.rows.outcome == 0)))
+        return gone
 
     def corrections(self, fit: Maximum, dropped: Ints) -> tuple[Adjustment, Ints]:
         gone = self._with_singletons(dropped)

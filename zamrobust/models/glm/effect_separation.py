@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from zamrobust.arrays import Bools, Floats, ratio
+from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints, ratio, zeroed
 from zamrobust.models.algebra.qr import find_basis, triangle
 from zamrobust.models.extremes.degenerate_fits import balancing_weights, require_same_rank
 from zamrobust.models.fixed_effects.absorb import Absorber
@@ -16,15 +16,21 @@ from zamrobust.models.groups.grouping import Grouping
 _SETTLED = 0.05
 
 
-def in_constant_levels(factors: Sequence[Grouping], kept: Bools, marked: Bools) -> Bools:
-    """The kept rows of each level in which all kept rows are marked."""
-    found = np.zeros_like(kept)
-    if marked.any():
-        others = 1.0 * (kept & ~marked)
-        for factor in factors:
-            if (constant := factor.sums(others) == 0).any():
-                found |= constant[factor.codes]
-    return found & kept
+class ConstantLevels:
+    """Finds the levels in which only `marked` rows are left, from counts of the others."""
+
+    def __init__(self, factors: Sequence[Grouping], marked: Bools) -> None:
+        self._others = ~marked
+        self._counts = [(factor, factor.sums(1.0 * self._others)) for factor in factors]
+
+    def rows(self, gone: Ints) -> Ints:
+        """The rows of such levels, once these distinct rows have gone."""
+        found = NO_ROWS
+        for factor, counts in self._counts:
+            left = counts - np.bincount(factor.codes[gone], self._others[gone], factor.count)
+            if len(levels := np.flatnonzero((left == 0) & (factor.sizes_without(gone) > 0))):
+                found = np.union1d(found, np.setdiff1d(factor.rows_of(levels), gone))
+        return found
 
 
 def matching_totals(
@@ -49,20 +55,16 @@ class EffectSeparation(Separation):
     def __init__(self, regressors: Floats, sides: Floats, factors: Sequence[Grouping]) -> None:
         super().__init__(regressors, sides)
         self._factors = factors
-        # For each boundary that some outcome is on: the rows off it, and their number by level.
-        marks = [sides != side for side in (-1, 1) if side in sides]
-        self._off = [(factor, off, factor.sums(1.0 * off)) for off in marks for factor in factors]
+        self._constant = [ConstantLevels(factors, sides == it) for it in (-1, 1) if it in sides]
 
     def varying(self, weights: Floats) -> Floats:
         """The weights, with zeros for the levels whose outcomes all lie on one boundary."""
         while True:
-            before, gone = weights, np.flatnonzero(weights == 0)
-            for factor, off, counts in self._off:
-                left = counts - np.bincount(factor.codes[gone], off[gone], factor.count)
-                if (constant := (left == 0) & (factor.sizes_without(gone) > 0)).any():
-                    weights = np.where(constant[factor.codes], 0, weights)
-            if weights is before:
+            gone = np.flatnonzero(weights == 0)
+            rows = np.concatenate([NO_ROWS, *(levels.rows(gone) for levels in self._constant)])
+            if not len(rows):
                 return weights
+            weights = zeroed(weights, rows)
 
     def _project(self, weights: Floats) -> KeptDesign:
         absorber, within = Absorber(self._factors, weights), self.regressors
