@@ -71,6 +71,21 @@ def test_scores_are_finite_differences(kind, observed, cov_type):
         assert (at.estimate_scores[row], at.variance_scores[row]) == pytest.approx(slopes, rel=1e-4)
 
 
+@pytest.mark.parametrize("kind", ["poisson", "logit"])
+def test_a_refit_without_a_small_level_factorises_once(kind, monkeypatch):
+    rows, regressors, factors = arrays(kind, 1, 6000, [200, 3])
+    estimand = absorbed(kind, rows, regressors, factors, CovOptions("HC0", False)).estimand(FIRST)
+    assert estimand.full.has_se
+    built, build = [], level_system.LevelSystem.__init__
+    monkeypatch.setattr(level_system.LevelSystem, "__init__", lambda *a: built.append(build(*a)))
+    keep = factors[0].codes != 1
+    refit = estimand.solve(np.flatnonzero(~keep))
+    assert len(built) == 1
+    rest = rows.take(keep), regressors[keep], [factor.take(keep) for factor in factors]
+    fresh = absorbed(kind, *rest, CovOptions("HC0", False)).estimand(FIRST).full
+    assert (refit.estimate, refit.se) == pytest.approx((fresh.estimate, fresh.se), rel=1e-9)
+
+
 def outcome_of(model, dropped):
     try:
         solution = model.estimand(np.eye(model.n_params)[0]).solve(dropped)

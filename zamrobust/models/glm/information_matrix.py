@@ -15,8 +15,6 @@ from zamrobust.models.groups.grouping import Grouping
 _FLATTEST = 1e-13
 # Each Newton step corrects the last one's error, so four digits of it are enough.
 _ROUGH = 1e-4
-LEAST_KEPT = 1e-3
-"""A refit that keeps this share of every direction loses three digits at most on the old axes."""
 
 
 class InformationMatrix:
@@ -45,12 +43,10 @@ class InformationMatrix:
         self._values, self._vectors = np.linalg.eigh(self.matrix)
 
     @property
-    def is_flat(self) -> bool:
-        return bool(self._values[0] <= _FLATTEST * max(self._values[-1], self._size))
-
-    def is_firm_beside(self, whole: "InformationMatrix") -> bool:
-        """Whether its weakest direction is not far weaker than that of `whole`, on these axes."""
-        return not self.is_flat and bool(self._values[0] > LEAST_KEPT * whole._values[0])
+    def weakest(self) -> float:
+        """The least eigenvalue of `matrix`, or zero if that is only rounding."""
+        least = float(self._values[0])
+        return least if least > _FLATTEST * max(self._values[-1], self._size) else 0.0
 
     @property
     def is_costly(self) -> bool:

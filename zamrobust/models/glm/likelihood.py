@@ -15,7 +15,7 @@ from zamrobust.models.glm.effect_separation import EffectSeparation, matching_to
 from zamrobust.models.glm.families import Family, PowerVariance
 from zamrobust.models.glm.information_matrix import InformationMatrix
 from zamrobust.models.glm.newton_steps import Newton, Point, Step
-from zamrobust.models.glm.separation import RUNAWAY, KeptDesign, Separation
+from zamrobust.models.glm.separation import LEAST_KEPT, RUNAWAY, KeptDesign, Separation
 from zamrobust.models.groups.grouping import Grouping
 
 SEPARATED = (
@@ -211,7 +211,7 @@ class Likelihood:
             if not arrived and (index := self._matched(weights, point.index)) is not point.index:
                 point = newton.point(point.coordinates, index)
             information = newton.information(whole.axes, point)
-            if not self.factors or information.is_firm_beside(whole.observed):
+            if not self.factors or information.weakest > LEAST_KEPT * whole.observed.weakest:
                 # The levels that are left have the same rank under any positive weights.
                 span = span._replace(absorber=information.absorber)
                 return self._maximize(span, newton.steps(point, information), point)

@@ -94,7 +94,7 @@ class Newton:
         for _ in range(_MOST_STEPS):
             if drift > (_CURRENT if settled else _STALE * information.is_costly):
                 information, drift = self.information(information.axes, point, information), 0.0
-            if information.is_flat:
+            if not information.weakest:
                 return
             if settled:
                 yield Step(point, information, scores[:0], 0.0)

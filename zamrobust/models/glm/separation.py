@@ -21,11 +21,12 @@ from zamrobust.models.algebra.qr import (
 )
 from zamrobust.models.extremes.degenerate_fits import require_true_rank
 from zamrobust.models.fixed_effects.absorb import Absorber
-from zamrobust.models.glm.information_matrix import LEAST_KEPT
 from zamrobust.models.glm.newton_steps import Step
 
 RUNAWAY = 0.1
 """A smaller Newton step in the index is taken for ordinary convergence."""
+LEAST_KEPT = 1e-3
+"""A refit that keeps this share of every direction loses three digits at most on the old axes."""
 # A larger linear programme would take far longer than the refit, which then counts as a failure.
 _MOST_ROWS_IN_PROGRAMME = 20_000
 # Each refit checks these rows of a column. With more, a drop seldom takes them all.
