@@ -3,9 +3,13 @@
 import gc
 import inspect
 import json
+import re
 import sys
+import threading
 import warnings
 import weakref
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -161,13 +165,45 @@ def test_loops_are_kept_up_to_a_limit(df):
         return sm.OLS(df.y.rename(outcome), df[["x"]]).fit()
 
     with zr.record() as fits:
-        for _ in range(53):
-            fit("same")
+        for _ in range(51):
+            fit("state")
+        for _ in range(63):
+            fit("draw")
         for number in range(102):
             fit(f"y{number}")
-        fit("same")
-    assert len(fits) == 50 + 100 + 1
-    assert sorted(fits.left_out.values()) == [2, 3]
+        fit("draw")
+    kinds = Counter(re.match("[a-z]+", outcome)[0] for outcome in outcomes(fits))
+    assert kinds == {"state": 51, "draw": 2, "y": 100}
+    assert sorted(fits.left_out.values()) == [2, 62]
+
+
+def test_a_helpers_fits_are_told_apart_by_the_lines_that_call_it(df):
+    def fit():
+        sm.OLS(df.y, df[["x"]]).fit()
+
+    def table():
+        fit()
+
+    own = fit.__code__.co_firstlineno + 1
+    with zr.record() as fits:
+        table()
+        assert list(fits) == [f"test_record.py:{own} y"]
+        fit()
+    callers = own + 3, own + 9
+    assert list(fits) == [f"test_record.py:{line}>{own} y" for line in callers]
+
+
+def test_no_thread_loses_its_fit(df):
+    together = threading.Barrier(4)
+
+    def fit(start):
+        model = smf.ols("y ~ x", df.iloc[start:])
+        together.wait(30)
+        return model.fit().params.x
+
+    with zr.record() as fits, ThreadPoolExecutor(4) as pool:
+        expected = list(pool.map(fit, range(4)))
+    assert sorted(it.params.x for it in fits.values()) == sorted(expected)
 
 
 def test_a_recording_skips_where_a_mapping_raises(df):

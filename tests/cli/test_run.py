@@ -76,7 +76,9 @@ def test_a_script_with_functions_loops_and_arguments(capfd, trial):
     before = os.getcwd(), [*sys.argv], [*sys.path], sys.stdout
     report = run(capfd, script, "--param", "tr*", "--", "--param", "profit", "sales")
     assert (os.getcwd(), sys.argv, sys.path, sys.stdout) == before
-    assert labels(report) == [f"analysis.py:7 {it}" for it in ("profit", "sales", "profit (2)")]
+    assert labels(report) == [
+        f"analysis.py:{it}" for it in ("11>7 profit", "11>7 sales", "13>7 profit")
+    ]
     for audit, rows in zip(report["audits"][::2], (trial, trial.iloc[20:]), strict=True):
         alone = zr.audit(smf.ols("profit ~ treat + age", rows).fit(cov_type="HC1"), "treat")
         assert audit["estimate"] == pytest.approx(alone.estimate)
@@ -85,12 +87,20 @@ def test_a_script_with_functions_loops_and_arguments(capfd, trial):
 
 @pytest.mark.parametrize(
     ("ending", "error"),
-    [("df['wage']", "KeyError: 'wage' (analysis.py:6)"), ("sys.exit('No file')", "No file")],
+    [
+        ("def main(): df['wage']\nmain()", "KeyError: 'wage' (analysis.py:6)"),
+        ("sys.exit('No file')", "No file"),
+    ],
 )
 def test_a_failing_script_gives_its_fits_so_far(capfd, ending, error):
     script = write(f"smf.ols('profit ~ treat', df).fit()\n{ending}")
     report = run(capfd, script, status=Status.SCRIPT_FAILED)
     assert labels(report) == ["analysis.py:5 profit"] and error in report["notes"][0]
+
+
+def test_the_scripts_warnings_are_its_own(capfd):
+    main(["run", write("import warnings\nwarnings.warn('Old data')")])
+    assert "analysis.py:6: UserWarning: Old data" in capfd.readouterr().err
 
 
 def test_a_script_that_does_not_compile(capfd):

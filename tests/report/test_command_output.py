@@ -8,6 +8,13 @@ import pandas as pd
 from zamrobust.cli import main
 
 
+def test_the_dropped_rows_are_listed_under_the_tables_names(capsys, tmp_path):
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)), columns=["x", "y"])
+    data.assign(y=data.y + 0.1 * data.x).to_csv(tmp_path / "data.csv")
+    main(["audit", str(tmp_path / "data.csv"), "y ~ x", "--param", "x", "--targets", "both"])
+    assert "\n  significant flip: " in capsys.readouterr().out
+
+
 def test_states_go_by_their_value_labels(tmp_path, capsys):
     data = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 2)), columns=["x", "y"])
     data = data.assign(y=data.y - 0.5 * data.x, state=data.index // 6)

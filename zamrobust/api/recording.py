@@ -1,14 +1,16 @@
 """Collects the fits that the user's code makes, with any of the libraries."""
 
 import sys
+import threading
 import warnings
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -23,8 +25,11 @@ from zamrobust.sample import shared_snapshot
 
 MOST_PER_LINE = 100
 """Room for a loop over a paper's outcomes and specifications."""
-MOST_REPEATS = 50
+MOST_REPEATS = 60
 """Of one specification on one line: room for a loop over states or years, but no bootstrap."""
+
+Lines = tuple[tuple[str, int], ...]
+"""The file and line of a fit, and then those of the calls that led to it."""
 
 _LIBRARIES = ("statsmodels", "linearmodels", "pyfixest", "zamrobust")
 _FIXEST_ESTIMATORS = ("feols", "fepois", "feglm", "quantreg")
@@ -44,26 +49,62 @@ def _is_library(frame: FrameType) -> bool:
     return is_within(module, _LIBRARIES) and not is_within(module, ("zamrobust.cli",))
 
 
-def _place(frame: FrameType) -> str:
-    file = frame.f_code.co_filename
-    shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
-    cell = shell and shell.compile.format_code_name(file)
-    return f"{cell[1] if cell else Path(file).name}:{frame.f_lineno}"
-
-
-def _lines(callers: list[FrameType]) -> tuple[Any, ...]:
-    """A function's line counts afresh for each line that calls the function."""
+def _lines(callers: list[FrameType]) -> Lines:
     return tuple((frame.f_code.co_filename, frame.f_lineno) for frame in callers)
 
 
-def _wrapped(results: Any, data: pd.DataFrame | None) -> Fit:
-    # The user's code must neither see our warnings nor turn them into errors.
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")
-        if data is not None:
-            with suppress(InputError):
-                return wrap(results, data)
-        return wrap(results)
+def _place(lines: Sequence[tuple[str, int]]) -> str:
+    """Such as `main.py:16>tables.py:40>7`, from the outermost call to the fit."""
+    shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
+    parts, previous = [], None
+    for file, line in reversed(lines):
+        cell = shell and shell.compile.format_code_name(file)
+        name = cell[1] if cell else Path(file).name
+        parts.append(f"{line}" if file == previous else f"{name}:{line}")
+        previous = file
+    return ">".join(parts)
+
+
+@dataclass(eq=False)
+class _Made:
+    lines: Lines
+    data: pd.DataFrame | None
+    outcome: str = ""
+    regressors: tuple[str, ...] = ()
+    fit: Any = None
+    """None if it is left out, and the library's own results if they cannot be audited."""
+    reason: str = ""
+
+    def keep(self, results: Any) -> None:
+        """Wraps at once, before the user's code can change the data."""
+        try:
+            self.fit, self.reason = self._wrapped(results), ""
+        except Exception as error:  # No fault of ours may stop the user's code.
+            self.fit, self.reason = results, reason_for(error)
+
+    def _wrapped(self, results: Any) -> Fit:
+        # The user's code must neither see our warnings nor turn them into errors.
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore")
+            if self.data is not None:
+                with suppress(InputError):
+                    return wrap(results, self.data)
+            return wrap(results)
+
+
+def _by_label(fits: list[_Made]) -> dict[str, _Made]:
+    """A function's line tells little if many lines call it, so the label names the caller too."""
+    callers = defaultdict(set)
+    for lines in {made.lines for made in fits}:
+        for depth in range(1, len(lines)):
+            callers[lines[:depth]].add(lines[depth])
+    labelled: dict[str, _Made] = {}
+    for made in fits:
+        own, lines = made.lines[0], enumerate(made.lines)
+        telling = [line for depth, line in lines if len(callers[made.lines[:depth]]) > 1]
+        label = f"{_place([own, *telling])} {made.outcome}".strip()
+        labelled[distinct_label(label, labelled)] = made
+    return labelled
 
 
 class Recording(Mapping[str, Any]):
@@ -73,40 +114,55 @@ class Recording(Mapping[str, Any]):
     """
 
     def __init__(self) -> None:
-        self._fits: dict[str, Any] = {}
-        self.skipped: dict[str, str] = {}
-        """The reason for each fit that cannot be audited, by label."""
+        self._kept: list[_Made] = []
+        self._labelled: dict[str, _Made] | None = None
+        self._repeats: Counter[Any] = Counter()
         self.left_out: Counter[str] = Counter()
         """How many fits were not kept, by cause."""
         self.notes: list[str] = []
         """Sentences for the report of its audits."""
 
+    @property
+    def _fits(self) -> dict[str, _Made]:
+        self._labelled = self._labelled or _by_label(self._kept)
+        return self._labelled
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        """The reason for each fit that cannot be audited, by label."""
+        return {label: made.reason for label, made in self._fits.items() if made.reason}
+
     def __getitem__(self, label: str) -> Any:
-        return self._fits[label]
+        return self._fits[label].fit
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._fits)
 
     def __len__(self) -> int:
-        return len(self._fits)
+        return len(self._kept)
 
     def __repr__(self) -> str:
         return f"<zamrobust.Recording: {list(self)}>"
 
-    def keep(self, label: str, results: Any, data: pd.DataFrame | None) -> None:
-        """Wraps at once, before the user's code can change the data."""
-        self.skipped.pop(label, None)
-        try:
-            self._fits[label] = _wrapped(results, data)
-        except Exception as error:  # No fault of ours may stop the user's code.
-            self._fits[label], self.skipped[label] = results, reason_for(error)
-
-
-class _Made(NamedTuple):
-    label: str | None
-    """None for a fit that was left out."""
-    lines: tuple[Any, ...]
-    data: pd.DataFrame | None
+    def _offer(self, made: _Made, results: Any) -> None:
+        """Keeps the fit or counts it. A function's line counts afresh for each of its callers."""
+        self._labelled, place = None, _place(made.lines[:1])
+        model = made.outcome, made.regressors
+        on_line = [it for it in self._kept if it.lines == made.lines]
+        self._repeats[made.lines, model] += 1
+        if self._repeats[made.lines, model] > MOST_REPEATS:
+            repeats = [it for it in on_line if (it.outcome, it.regressors) == model][1:]
+            for repeat in repeats:
+                self._kept.remove(repeat)
+                repeat.fit = None
+            self.left_out[f"on {place} that repeat its first, as in a simulation"] += (
+                len(repeats) + 1
+            )
+        elif len(on_line) == MOST_PER_LINE:
+            self.left_out[f"after the first {MOST_PER_LINE} on {place}"] += 1
+        else:
+            made.keep(results)
+            self._kept.append(made)
 
 
 class Recorder:
@@ -114,7 +170,7 @@ class Recorder:
 
     def __init__(self, on_fit: Callable[[], Any] = lambda: None) -> None:
         self._fits, self._on_fit = Recording(), on_fit
-        self._counts: Counter[Any] = Counter()
+        self._one_thread_at_a_time = threading.RLock()
         self._latest_frame: pd.DataFrame | None = None
         self._frames: WeakKeyDictionary[Any, pd.DataFrame | None] = WeakKeyDictionary()
         self._made: WeakKeyDictionary[Any, _Made] = WeakKeyDictionary()
@@ -159,29 +215,21 @@ class Recorder:
         if _is_library(caller) and caller.f_code.co_name in ("from_formula", *_FIXEST_ESTIMATORS):
             self._frames[call.args[0]] = self._snapshot(caller.f_locals.get("data"))
 
-    def _label(self, results: Any, callers: list[FrameType]) -> str | None:
-        """None if the fit is only counted."""
-        caller, lines = callers[0], _lines(callers)
-        is_installed = {"site-packages", "dist-packages"} & {*Path(lines[0][0]).parts}
-        if is_installed and _module(caller) != "__main__":
-            self._fits.left_out[f"made inside {_module(caller).partition('.')[0]}"] += 1
-            return None
-        self._on_fit()
-        outcome, names = specification(results.results if isinstance(results, Fit) else results)
-        limits = {lines: MOST_PER_LINE, (lines, outcome, names): MOST_REPEATS}
-        for key, most in limits.items():
-            if self._counts[key] == most:
-                self._fits.left_out[f"after the first {most} on {_place(caller)}"] += 1
-                return None
-        self._counts.update(limits.keys())
-        return distinct_label(f"{_place(caller)} {outcome}".strip(), self._fits)
-
     def _add(self, results: Any, callers: list[FrameType], data: pd.DataFrame | None) -> _Made:
         """A fit that a library makes, even through the user's callback, is not the user's."""
-        label = None if any(map(_is_library, callers)) else self._label(results, callers)
-        if label is not None:
-            self._fits.keep(label, results, data)
-        return _Made(label, _lines(callers), data)
+        made = _Made(_lines(callers), data)
+        if any(map(_is_library, callers)):
+            return made
+        is_installed = {"site-packages", "dist-packages"} & {*Path(made.lines[0][0]).parts}
+        with self._one_thread_at_a_time:
+            if is_installed and _module(callers[0]) != "__main__":
+                self._fits.left_out[f"made inside {_module(callers[0]).partition('.')[0]}"] += 1
+                return made
+            self._on_fit()
+            own = results.results if isinstance(results, Fit) else results
+            made.outcome, made.regressors = specification(own)
+            self._fits._offer(made, results)  # noqa: SLF001
+        return made
 
     def _fit(self, call: Call) -> None:
         # A kernel density has a `fit` too, but no coefficients.
@@ -192,11 +240,11 @@ class Recorder:
     def _robust_copy(self, call: Call) -> None:
         if call.result is None or any(map(_is_library, call.callers)):
             return
-        made = self._made.get(call.args[0], _Made(None, (), None))
+        made = self._made.get(call.args[0], _Made((), None))
         if made.lines != _lines(call.callers):
             self._made[call.result] = self._add(call.result, call.callers, made.data)
-        elif made.label is not None:  # In `fit().get_robustcov_results()`, only the copy is seen.
-            self._fits.keep(made.label, call.result, made.data)
+        elif made.fit is not None:  # In `fit().get_robustcov_results()`, only the copy is seen.
+            made.keep(call.result)
 
     def _fixest_fits(self, call: Call) -> None:
         fits, callers = call.args[0], call.callers[1:]
@@ -208,8 +256,8 @@ class Recorder:
 
     def _changed_vcov(self, call: Call) -> None:
         made = self._made.get(results := call.args[0])
-        if made is not None and made.label is not None:
-            self._fits.keep(made.label, without_spare_columns(results), made.data)
+        if made is not None and made.fit is not None:
+            made.keep(without_spare_columns(results))
 
     def _event_study(self, call: Call) -> None:
         data = call.args[0] if call.args else call.keywords["data"]
@@ -227,7 +275,8 @@ def record() -> Iterator[Recording]:
 
     It sees statsmodels, linearmodels, pyfixest and zamrobust, however and whenever they are
     imported. Each fit keeps its data as they were. Fits that a library makes for itself are
-    passed over. One line keeps up to 100 fits, and up to 50 with the same outcome and regressors.
+    passed over. One line keeps up to 100 fits. If it makes more than 60 with the same outcome and
+    regressors, as a bootstrap does, only the first of those is kept.
     """
     with Recorder().recording() as fits:
         yield fits

@@ -7,6 +7,8 @@ from typing import Any
 
 from zamrobust._util.files import require_free, write_files
 from zamrobust.errors import InputError
+from zamrobust.report.unit_names import SMALL, of_labels
+from zamrobust.report.wording import target_name
 
 _ENDINGS = {".csv": "csv", ".json": "json", ".md": "markdown", ".tex": "latex", ".html": "html"}
 
@@ -55,14 +57,13 @@ def name_rows(
     audit: Any, label: str, findings: Any = None, most: int = 8, small_too: bool = False
 ) -> str:
     """The first labels of each set, except those so small that a table's notes name them."""
-    from zamrobust.report.unit_names import SMALL, of_labels
-
     lines = []
     for target, finding in (findings or audit.findings).items():
         labels = finding.rows if finding.groups is None else finding.groups
         if len(labels) > (0 if small_too else SMALL):
             more = f" and {len(labels) - most:,} more" * (len(labels) > most)
-            lines.append(f"  {target}: {', '.join(of_labels(audit.sample, labels[:most]))}{more}")
+            first = ", ".join(of_labels(audit.sample, labels[:most]))
+            lines.append(f"  {target_name(audit, target)}: {first}{more}")
             name = audit.unit or "/".join(map(str, labels.names))
     if not lines:
         return ""

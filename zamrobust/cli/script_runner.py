@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import matplotlib
@@ -49,6 +50,11 @@ def _without_windows() -> Iterator[None]:
         yield
 
 
+def _show_warning(message: Any, category: Any, filename: str, lineno: int, *_: Any) -> None:
+    """As Python does, so that the script's warnings do not pass for the command's."""
+    sys.stderr.write(warnings.formatwarning(message, category, filename, lineno))
+
+
 def _failure(error: BaseException, script: Path) -> str | None:
     if isinstance(error, SystemExit):
         return None if error.code in (None, 0) else f"sys.exit({error.code!r})"
@@ -56,8 +62,8 @@ def _failure(error: BaseException, script: Path) -> str | None:
     while trace is not None and trace.tb_frame.f_code.co_filename != str(script):
         trace = trace.tb_next
     traceback.print_exception(type(error), error, trace)
-    where = "" if trace is None else f" ({script.name}:{trace.tb_lineno})"
-    return f"{type(error).__name__}: {error}{where}"
+    lines = [it.lineno for it in traceback.extract_tb(trace) if it.filename == str(script)]
+    return f"{type(error).__name__}: {error}" + (f" ({script.name}:{lines[-1]})" if lines else "")
 
 
 def run_script(script: Path, arguments: list[str]) -> str | None:
@@ -70,6 +76,7 @@ def run_script(script: Path, arguments: list[str]) -> str | None:
                 patch.object(sys, "argv", [str(script), *arguments]),
                 patch.object(sys, "path", [str(script.resolve().parent), *sys.path]),
                 warnings.catch_warnings(),
+                patch.object(warnings, "showwarning", _show_warning),
                 np.errstate(**np.geterr()),
                 redirect_stderr(sys.stderr),
                 _without_stdout(),

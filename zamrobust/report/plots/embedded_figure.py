@@ -73,7 +73,8 @@ class _LatexPicture(RendererBase):
         self, gc: Any, x: float, y: float, s: str, prop: Any, angle: float, **_: Any
     ) -> None:
         words = rf"\fontsize{{{prop.get_size_in_points():.1f}}}{{0}}\selectfont {escape_latex(s)}"
-        box = rf"\rotatebox{{{angle:g}}}{{{words}}}" if angle else words
+        # Without its height, the box turns about the start of its baseline, as matplotlib means.
+        box = rf"\rotatebox{{{angle:g}}}{{\smash{{{words}}}}}" if angle else words
         self.lines.append(rf"\put({x:.1f},{y:.1f}){{{box}}}")
 
 
