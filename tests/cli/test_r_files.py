@@ -31,6 +31,8 @@ d$odd <- structure(d$age, class = "float16")
 d$wide <- cbind(d$x, d$age)
 d$nested <- data.frame(a = 1:n)
 d$things <- rep(list(sum, function(a) a, globalenv(), quote(a + b), 1i, NULL), n / 6)
+d$bytes <- as.raw(1:n)
+d$blobs <- structure(rep(list(as.raw(c(24, 0)), raw(), NULL), n / 3), ptype = raw(), class = "blob")
 d$big <- 3e9 * pick(c(-2:3, NA))
 d$coded <- d$ranged <- replace(d$age, 1:9, c(-99, -98, -97))
 saved <- d
@@ -46,7 +48,9 @@ saved$ranged <- structure(d$ranged, na_range = c(-Inf, -97), class = spss)
 d$coded[d$coded < -97] <- NA
 d$ranged[d$ranged < 0] <- NA
 saveRDS(structure(saved, class = c("tbl_df", "tbl", "data.frame")), "data.rds")
-saveRDS(data.frame(d[1:2], bytes = as.raw(1:n)), "raw.rds")
+for (way in c("bzip2", "xz")) saveRDS(saved, paste0(way, ".rds"), compress = way)
+saveRDS(saved, "plain.rds", compress = FALSE)
+saveRDS(d[1:2], "ascii.rds", ascii = TRUE)
 
 for (line in readLines("models")) {
   parts <- strsplit(line, ";")[[1]]
@@ -98,7 +102,7 @@ def test_a_column_means_what_it_does_in_r(from_r, capsys, formula, rows):
     [
         ("summed", "contrasts of its own"),
         ("odd", "class 'float16'"),
-        *((name, "one number or word") for name in ("wide", "nested", "things")),
+        *((name, "one number or word") for name in ("wide", "nested", "things", "bytes")),
     ],
 )
 def test_a_column_whose_meaning_would_be_lost(from_r, capsys, name, message):
@@ -111,5 +115,7 @@ def test_text_with_row_names(from_r, capsys, name):
     assert run(capsys, folder / name, "y ~ x") == pytest.approx(fits[MODELS[0]])
 
 
-def test_raw_bytes_are_named_as_the_cause(from_r, capsys):
-    assert "columns of raw bytes" in run(capsys, from_r[0] / "raw.rds", "y ~ x")
+@pytest.mark.parametrize("name", ["bzip2.rds", "xz.rds", "plain.rds", "ascii.rds"])
+def test_other_ways_to_save(from_r, capsys, name):
+    folder, fits = from_r
+    assert run(capsys, folder / name, "y ~ x") == pytest.approx(fits[MODELS[0]])

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from os import PathLike
 from typing import Any
 
 from zamrobust._util.extras import require
+from zamrobust._util.progress import progress
 from zamrobust.errors import InputError
 
 
@@ -19,6 +21,8 @@ def open_parquet(path: str | PathLike[str], scheduler: str | None = None) -> Ite
             client does the work, or else this process's threads.
     """
     frames = require("dask.dataframe", "dask")
+    from tqdm.dask import TqdmCallback
+
     from zamrobust.partitioned.parquet_keys import key_options
 
     try:
@@ -27,7 +31,7 @@ def open_parquet(path: str | PathLike[str], scheduler: str | None = None) -> Ite
         raise InputError(f"{path} cannot be read as Parquet: {error}") from None
     if not len(frame.columns):
         raise InputError(f"{path} holds no Parquet file.")
-    with ExitStack() as stack:
+    with TqdmCallback(tqdm_class=partial(progress, "Reading", unit="tasks")), ExitStack() as stack:
         if scheduler is not None:
             connect = require("distributed", "dask").Client
             try:

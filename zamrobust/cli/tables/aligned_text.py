@@ -69,7 +69,7 @@ def single_spaced(data: bytes) -> bytes:
     return re.sub(rb'(?m)("[^"\n]*")|(?<![^ \n]) +| +$', rb"\1", data.replace(b"\t", b" "))
 
 
-def separated(data: bytes) -> tuple[bytes, str]:
+def separated(data: bytes) -> tuple[bytearray, str]:
     """A header and its rows, line for line, and the separator that they now have."""
     # Rules under the header and comments would run across the gaps.
     data = re.sub(rb"\n([-= ]+|# .*)(?=\n|$)", b"\n", data)
@@ -79,5 +79,5 @@ def separated(data: bytes) -> tuple[bytes, str]:
         or _has_values_of_several_words(top_lines(data))
     )
     if needs_positions and (rows := _by_position(data.decode().split("\n"))):
-        return "\n".join(map("\t".join, rows)).encode(), "\t"
-    return spaced, " "
+        return bytearray("\n".join(map("\t".join, rows)), "utf-8"), "\t"
+    return bytearray(spaced), " "

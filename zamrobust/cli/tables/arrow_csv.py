@@ -1,15 +1,15 @@
 """Splits text into fields. Arrow's CSV reader is the only parser."""
 
-import io
 import re
 from collections.abc import Sequence
-from itertools import islice
 from typing import NamedTuple
 
 import pyarrow as pa
 from pyarrow import csv
+from tqdm.utils import CallbackIOWrapper
 
-_SAMPLE_LINES = 100
+from zamrobust.cli.tables.decoding import byte_progress
+
 _NOT_A_ROW = re.compile(r'[\s,;|"\x1a]*$|#(\s|[^,;|\t]*$)|```')
 """Separators alone, a comment or a code fence."""
 
@@ -46,30 +46,34 @@ def parse(
             odd.append(OddRow(row.number - skipped, row.actual_columns, row.text))
         return "skip"
 
+    reading = csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 22)
+    splitting = csv.ParseOptions(
+        delimiter=sep,
+        quote_char='"' if quoted else False,
+        newlines_in_values=quoted and b'"' in data,
+        invalid_row_handler=set_aside,
+    )
+    keeping = csv.ConvertOptions(
+        include_columns=[names[at] for at in places],
+        column_types=dict.fromkeys(names, pa.string()),
+        null_values=missing,
+        strings_can_be_null=True,
+    )
     try:
-        table = csv.read_csv(
-            pa.BufferReader(data or b"\n"),
-            csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 22),
-            csv.ParseOptions(
-                delimiter=sep,
-                quote_char='"' if quoted else False,
-                newlines_in_values=quoted and b'"' in data,
-                invalid_row_handler=set_aside,
-            ),
-            csv.ConvertOptions(
-                include_columns=[names[at] for at in places],
-                column_types=dict.fromkeys(names, pa.string()),
-                null_values=missing,
-                strings_can_be_null=True,
-            ),
-        )
-    except pa.ArrowInvalid:
+        with byte_progress("Parsing", len(data)) as bar:
+            file = CallbackIOWrapper(bar.update, pa.BufferReader(data or b"\n"))
+            return Parsed(csv.read_csv(file, reading, splitting, keeping), odd)
+    except pa.ArrowInvalid as error:
+        if "UTF8" in str(error):
+            raise ValueError("it mixes UTF-8 with another encoding. Use --encoding") from None
         raise ValueError("a quotation mark is never closed, or a line is too long") from None
-    return Parsed(table, odd)
 
 
-def top_lines(data: bytes) -> bytes:
-    return b"".join(islice(io.BytesIO(data), _SAMPLE_LINES))
+def top_lines(data: bytes, count: int = 100) -> bytes:
+    end = 0
+    for _ in range(count):
+        end = data.find(b"\n", end) + 1 or len(data)
+    return bytes(data[:end])
 
 
 def first_row(data: bytes, sep: str) -> list[str]:

@@ -1,43 +1,68 @@
-"""Turns a text file, perhaps compressed, into lines of UTF-8."""
+"""Opens a file with a progress bar, and turns text, perhaps compressed, into lines of UTF-8."""
 
 import bz2
 import codecs
 import gzip
 import io
 import lzma
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, Any
 from zipfile import ZipFile
 
 import charset_normalizer
 
+from zamrobust._util.progress import progress
 from zamrobust.cli.console import note
 from zamrobust.errors import InputError
 
 # What spreadsheets save in Western languages. Other code pages cannot be told from cp1252.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_BLOCK = 1 << 20
 
 
-def _unzip(data: bytes) -> bytes:
-    with ZipFile(io.BytesIO(data)) as archive:
-        names = [name for name in archive.namelist() if not name.startswith("__MACOSX")]
-        if len(names) != 1:
-            raise ValueError(f"it holds {len(names)} files, not one")
-        return archive.read(names[0])
+def byte_progress(what: str, size: int) -> Any:
+    bar = progress(what, size, "bytes")
+    bar.unit_scale = True
+    return bar
 
 
-UNPACK: dict[str, Callable[[bytes], bytes]] = {
-    ".gz": gzip.decompress,
-    ".bz2": bz2.decompress,
-    ".xz": lzma.decompress,
-    ".zip": _unzip,
-}
+class _CountedFile(io.FileIO):
+    bar: Any
+
+    def readinto(self, buffer: Any, /) -> int | None:
+        size = super().readinto(buffer)
+        self.bar.update(size)
+        return size
 
 
-def _encoding(path: Path, data: bytes) -> str:
-    """The first of the usual encodings in which all the bytes are valid."""
+@contextmanager
+def watched(path: Path) -> Iterator[io.BufferedReader]:
+    """The open file. A bar shows how much of it has been read."""
+    with _CountedFile(path) as file, byte_progress("Reading", path.stat().st_size) as file.bar:
+        yield io.BufferedReader(file, _BLOCK)
+
+
+def _unzip(file: IO[bytes]) -> IO[bytes]:
+    archive = ZipFile(file)
+    names = [name for name in archive.namelist() if not name.startswith("__MACOSX")]
+    if len(names) != 1:
+        raise ValueError(f"it holds {len(names)} files, not one")
+    return archive.open(names[0])
+
+
+UNPACK: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _unzip}
+
+
+def _encoding(path: Path, lines: bytes) -> str:
+    """The first of the usual encodings in which these lines are valid."""
+    # In UTF-16 a line end has a second byte.
     readings = charset_normalizer.from_bytes(
-        data, cp_isolation=_ENCODINGS, threshold=float("inf"), preemptive_behaviour=False
+        lines + b"\0" * (len(lines) % 2),
+        cp_isolation=_ENCODINGS,
+        threshold=float("inf"),
+        preemptive_behaviour=False,
     )
     valid = [name for reading in readings for name in reading.could_be_from_charset]
     if not valid:
@@ -51,11 +76,22 @@ def _encoding(path: Path, data: bytes) -> str:
     return encoding
 
 
-def read_text(path: Path, encoding: str | None) -> bytes:
-    """The file as UTF-8, with plain line ends and no byte-order mark."""
-    data = UNPACK.get(path.suffix.lower(), bytes)(path.read_bytes())
-    encoding = encoding or _encoding(path, data)
-    if encoding != "utf_8":
-        data = data.decode(encoding).encode()
-    data = data.removeprefix(codecs.BOM_UTF8)
-    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+def read_text(path: Path, encoding: str | None) -> bytearray:
+    """The file as UTF-8, with plain line ends and no byte-order mark.
+
+    The first block of lines that is not ASCII shows the encoding.
+    """
+    data = bytearray()
+    with watched(path) as packed:
+        file = UNPACK.get(path.suffix.lower(), lambda it: it)(packed)
+        while block := file.read(_BLOCK) + file.readline():
+            if encoding is None and not block.isascii():
+                encoding = _encoding(path, block)
+            data += block
+    if encoding not in (None, "utf_8"):
+        data = bytearray(data.decode(encoding), "utf-8")
+    if data.startswith(codecs.BOM_UTF8):
+        del data[:3]
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n")
+    return data.replace(b"\r", b"\n") if b"\r" in data else data

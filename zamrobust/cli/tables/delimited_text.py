@@ -25,14 +25,16 @@ class DelimitedFile:
         header = find_header(data, needs, args.sep, args.skip_rows or 0)
         if header is None:
             raise InputError(f"{path} cannot be read: it has no header and no rows.")
-        data = from_header(data.split(b"\n", header.line)[-1], header.sep)
+        del data[: len(top_lines(data, header.line))]
+        data = from_header(data, header.sep)
         # An extra field in every row is R's row names, unless a comma or space could explain it.
         may_name_rows = header.sep in ("\t", ";") or bool(re.match(rb' |.*\n"', data))
         data, self._sep = (data, header.sep) if header.sep else separated(data)
         names = first_row(data, self._sep)
         height = 1 + "".join(names).count("\n")
-        self._data = b"".join(data.split(b"\n", height)[height:])
-        self._lines_above = header.line + height
+        # The header's line end stays, so that every row follows one.
+        del data[: len(top_lines(data, height).removesuffix(b"\n"))]
+        self._data, self._lines_above = data, header.line + height
         self.names = self._fitted(tidy_names(names), top_lines(self._data), may_name_rows)
 
     def _fitted(self, names: list[str], sample: bytes, may_name_rows: bool) -> list[str]:
@@ -50,7 +52,7 @@ class DelimitedFile:
         return ["", *names] if is_named else names
 
     def _line_of(self, text: str) -> str:
-        data = b"\n" + self._data + b"\n"
+        data = self._data + b"\n"
         line = self._lines_above + data.count(b"\n", 0, data.find(text.encode()) + 1)
         return f"{line:,} of {self.path}"
 
@@ -93,7 +95,7 @@ class DelimitedFile:
         # A line such as #3,... is suspect only below a row that starts with a number.
         after_number = rb"(?m)^[-\d.]+[,;|\t].*\n(?=(#[-\d.].*))"
         found = re.findall(rb"(?m)^# .*", self._data) + re.findall(after_number, self._data)
-        if 2 * len(found) < self._data.count(b"\n"):
+        if 2 * len(found) < self._data.count(b"\n", 1):
             for line in filter(self._spans_a_row, map(bytes.decode, found)):
                 raise InputError(
                     f"In {self.path}, {line[:60]!r} could be a comment or a row. Delete the line, "
@@ -121,7 +123,7 @@ class DelimitedFile:
         return table[:last]
 
     def read(self, columns: dict[str, int], needs: Needs) -> pd.DataFrame:
-        if b"#" in self._data and (self._data.startswith(b"#") or b"\n#" in self._data):
+        if b"#" in self._data and b"\n#" in self._data:
             self._refuse_rows_made_comments()
         cells = CellReader(self.args, needs, self._sep)
         table = self._columns(list(columns.values()), cells.missing)
@@ -129,7 +131,7 @@ class DelimitedFile:
             raise InputError(f"{self.path} has a header, but no rows.")
         frame = cells.frame(dict(zip(columns, table.columns, strict=True)))
         empty = frame.isna().all(axis=1).to_numpy()
-        if empty.any() and re.search(rb'\n[ \t,;|"]+(\n|$)', b"\n" + self._data):
+        if empty.any() and re.search(rb'\n[ \t,;|"]+(\n|$)', self._data):
             # A row of bare separators is no observation; one that lacks the model's values is.
             whole = self._parse([], ("", " ")).table[: len(frame)].filter(empty).to_pandas()
             frame = frame.drop(np.flatnonzero(empty)[whole.isna().all(axis=1)])
@@ -137,8 +139,8 @@ class DelimitedFile:
 
 
 def _filled_lines(data: bytes) -> int:
-    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
-    return int(np.count_nonzero(np.diff(ends, prepend=-1, append=len(data)) > 1))
+    blank = len(re.findall(rb"\n(?=\n)", data)) if b"\n\n" in data else 0
+    return data.count(b"\n") - blank - data.endswith(b"\n")
 
 
 def _are_row_names(cells: pd.Series) -> bool:

@@ -1,12 +1,11 @@
 """Finds a text file's header: the line and the separator that give the model's columns."""
 
-import io
 import re
 from itertools import islice
 from typing import NamedTuple
 
 from zamrobust.cli.tables.aligned_text import single_spaced
-from zamrobust.cli.tables.arrow_csv import first_row, parse
+from zamrobust.cli.tables.arrow_csv import first_row, parse, top_lines
 from zamrobust.cli.tables.needed_columns import HEADER_ROWS, Needs, tidy_names
 
 _SEPARATORS = ",;\t|"
@@ -35,10 +34,10 @@ def _candidates(lines: list[bytes], needs: Needs, skip: int) -> list[int]:
     return sorted({*best, *islice(mentions, 1)})
 
 
-def from_header(text: bytes, sep: str | None) -> bytes:
+def from_header(text: bytearray, sep: str | None) -> bytearray:
     """Text that starts at the header, with its quotation marks as Arrow takes them."""
     # NumPy writes its header as a comment.
-    text = text.removeprefix(b"# ")
+    text = text[2:] if text.startswith(b"# ") else text
     if b'"' not in text:
         return text
     mark = re.escape((sep or " ").encode())
@@ -47,20 +46,20 @@ def from_header(text: bytes, sep: str | None) -> bytes:
         text = text.replace(b'\\"', b'""')
     # A quotation mark opens a value only right after the separator.
     is_padded = sep not in (None, " ") and b' "' in text
-    return re.sub(rb'(%b) +"' % mark, rb'\1"', text) if is_padded else text
+    return bytearray(re.sub(rb'(%b) +"' % mark, rb'\1"', text)) if is_padded else text
 
 
 def find_header(data: bytes, needs: Needs, sep: str | None, skip: int) -> Header | None:
     """The first line that holds the model's columns, or else the nearest to one."""
-    lines = list(islice(io.BytesIO(data), skip + HEADER_ROWS))
+    lines = top_lines(data, skip + HEADER_ROWS).splitlines(keepends=True)
     if sep is None and (declared := re.match(rb'"?sep=([\t -~])', data, re.I)):
         sep = declared[1].decode()
 
     def merit(header: Header) -> tuple[int, bool, bool, bool]:
-        text = from_header(b"".join(lines[header.line :][:_SAMPLE_LINES]), header.sep)
-        text, mark = (text, header.sep) if header.sep else (single_spaced(text), " ")
-        names = tidy_names(first_row(text, mark))
-        table, odd = parse(text, mark, len(names))
+        text = from_header(bytearray().join(lines[header.line :][:_SAMPLE_LINES]), header.sep)
+        sample, mark = (text, header.sep) if header.sep else (single_spaced(text), " ")
+        names = tidy_names(first_row(sample, mark))
+        table, odd = parse(sample, mark, len(names))
         # A title or a comment can name the columns too, but the rows below have another width.
         fits = len(table) > sum(abs(row.width - len(names)) > 1 for row in odd)
         is_comment = lines[header.line].startswith(b"#")

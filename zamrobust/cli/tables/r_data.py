@@ -108,13 +108,9 @@ def _value_labels(column: _RObject) -> dict[Any, str]:
 class RFile:
     def __init__(self, path: Path) -> None:
         rdata = require("rdata", "files")
-        try:
-            parsed = rdata.parser.parse_file(path, extension=".rds")
-        except NotImplementedError as error:
-            raise InputError(
-                f"{path} cannot be read: {error}. If it has columns of raw bytes, such as blobs, "
-                "save it without them."
-            ) from None
+        from zamrobust.cli.tables.r_parser import parse_rds
+
+        parsed = parse_rds(path)
         self._converter = rdata.conversion.SimpleConverter(
             {}, default_encoding=parsed.extra.encoding or "utf-8"
         )

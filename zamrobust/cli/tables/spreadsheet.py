@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
 from io import BytesIO
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from zamrobust._util.extras import require
+from zamrobust._util.progress import progress
 from zamrobust.cli.tables.cell_types import CellReader
 from zamrobust.cli.tables.conversions import as_dates
 from zamrobust.cli.tables.needed_columns import HEADER_ROWS, Needs, tidy_names
@@ -22,8 +24,9 @@ from zamrobust.sample import suggestion
 class _Sheet(NamedTuple):
     sheet: str
     names: list[str]
-    rows: list[list[Any]]
+    rows: Iterator[list[Any]]
     """Those below the header."""
+    height: int
 
 
 def _as_text(cell: Any) -> str:
@@ -54,22 +57,21 @@ def _dates(name: str, cells: list[Any], missing: tuple[str, ...], needs: Needs) 
     return as_dates(name, pd.Series(days), needs)
 
 
-def _is_filled(row: list[Any]) -> bool:
-    return any(str(cell).strip() for cell in row)
-
-
 def _headers(book: Any, args: Namespace, needs: Needs) -> Iterator[_Sheet]:
     """Each sheet's first row that holds the most of the model's columns."""
     if args.sheet is not None and args.sheet not in book.sheet_names:
         raise InputError(
             f"There is no sheet {args.sheet!r}. {suggestion(args.sheet, book.sheet_names)}"
         )
-    for sheet in [args.sheet] if args.sheet else book.sheet_names:
-        rows = book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)[args.skip_rows :]
-        top = [tidy_names(map(_as_text, row)) for row in rows[:HEADER_ROWS]]
+    for name in [args.sheet] if args.sheet else book.sheet_names:
+        sheet, skip = book.get_sheet_by_name(name), args.skip_rows or 0
+        rows = islice(sheet.iter_rows(), skip, skip + HEADER_ROWS) if sheet.height else ()
+        top = [tidy_names(map(_as_text, row)) for row in rows]
         if any(map(any, top)):
             names = max(filter(any, top), key=needs.found_in)
-            yield _Sheet(sheet, names, rows[top.index(names) + 1 :])
+            start = skip + top.index(names) + 1
+            below = islice(sheet.iter_rows(), start, None)
+            yield _Sheet(name, names, below, sheet.end[0] + 1 - start)
 
 
 class Workbook:
@@ -88,11 +90,15 @@ class Workbook:
                 f"More than one sheet of {path} holds the model's columns: "
                 f"{', '.join(repr(header.sheet) for header in best)}. Choose one with --sheet."
             )
-        _, self.names, self._rows = best[0]
+        _, self.names, self._rows, self._height = best[0]
 
     def read(self, columns: dict[str, int], needs: Needs) -> pd.DataFrame:
-        rows = self._rows[: self.args.rows]
-        cells = {name: [row[at] for row in rows] for name, at in columns.items()}
+        cells: dict[str, list[Any]] = {name: [] for name in columns}
+        is_filled = []
+        for row in progress("Reading", self._height, "rows", islice(self._rows, self.args.rows)):
+            is_filled.append(any(str(cell).strip() for cell in row))
+            for name, at in columns.items():
+                cells[name].append(row[at])
         reader = CellReader(self.args, needs)
         found = {name: _dates(name, it, reader.missing, needs) for name, it in cells.items()}
         dates = {name: it for name, it in found.items() if it is not None}
@@ -107,4 +113,4 @@ class Workbook:
             if name not in dates
         }
         frame = reader.frame(texts, stored_as_numbers).assign(**dates)[list(columns)]
-        return frame.loc[[at for at, row in enumerate(rows) if _is_filled(row)]]
+        return frame.loc[is_filled]

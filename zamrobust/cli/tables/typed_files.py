@@ -10,9 +10,14 @@ import pandas as pd
 import pyarrow as pa
 
 from zamrobust._util.extras import require
+from zamrobust._util.progress import progress
 from zamrobust.cli.console import note
 from zamrobust.cli.tables.conversions import to_series, whole_codes, with_value_labels
+from zamrobust.cli.tables.decoding import watched
 from zamrobust.cli.tables.needed_columns import Needs
+
+# pandas parses every column of a Stata file, so it is given a part of the rows at a time.
+_PARTS, _FEWEST_ROWS = 32, 1_000
 
 
 def _without_empty_text(table: pd.DataFrame) -> pd.DataFrame:
@@ -26,15 +31,16 @@ class StataFile:
         with pd.read_stata(path, iterator=True) as reader:
             self.names = list(reader.variable_labels())
             # Variables share named sets of labels, and pandas has no public list of who uses which.
-            self._label_sets = list(reader._lbllist)
+            self._label_sets, self._size = list(reader._lbllist), reader._nobs
 
     def _value_labels(self, reader: Any, columns: dict[str, int]) -> dict[str, dict[int, str]]:
         used = {name: self._label_sets[at] for name, at in columns.items() if self._label_sets[at]}
         try:
-            sets = reader.value_labels() if used else {}
+            sets = reader.value_labels()
         except Exception:
             # They end the file, so stray bytes there spoil them, but not the numbers.
-            note(f"the value labels of {self.path} cannot be read, so codes are shown")
+            if used:
+                note(f"the value labels of {self.path} cannot be read, so codes are shown")
             sets = {}
         return {
             name: {int(code): label for code, label in sets.get(its, {}).items()}
@@ -44,9 +50,14 @@ class StataFile:
     def read(self, columns: dict[str, int], needs: Needs) -> pd.DataFrame:
         stored = [self.names[at] for at in columns.values()]
         options = {"convert_categoricals": False, "convert_dates": False}
+        rows = max(self._size // _PARTS, _FEWEST_ROWS)
         with pd.read_stata(self.path, iterator=True, **options) as reader:
-            table = reader.read(columns=stored)[stored].set_axis(list(columns), axis=1)
+            parts = [reader.read(rows, columns=stored)[stored].copy()]
+            # Until pandas has the labels, it reads all long strings again for each part.
             labels = self._value_labels(reader, columns)
+            for _ in progress("Reading", unit="parts", over=range(rows, self._size, rows)):
+                parts.append(reader.read(rows, columns=stored)[stored].copy())
+        table = pd.concat(parts, ignore_index=True).set_axis(list(columns), axis=1)
         return with_value_labels(_without_empty_text(table), labels)
 
 
@@ -57,9 +68,10 @@ class SpssFile:
 
     def read(self, columns: dict[str, int], needs: Needs) -> pd.DataFrame:
         stored = {name: self.names[at] for name, at in columns.items()}
-        table, about = self._read(
-            str(self.path), usecols=list(stored.values()), disable_datetime_conversion=True
-        )
+        with watched(self.path) as file:
+            table, about = self._read(
+                file, usecols=list(stored.values()), disable_datetime_conversion=True
+            )
         table = table[list(stored.values())].set_axis(list(columns), axis=1)
         labels = {name: about.variable_value_labels.get(stored[name], {}) for name in columns}
         return with_value_labels(_without_empty_text(whole_codes(table, needs)), labels)
@@ -83,7 +95,11 @@ class ParquetFile:
 
     def read(self, columns: dict[str, int], needs: Needs) -> pd.DataFrame:
         with self._file as file:
-            stored = file.read([self.names[at] for at in columns.values()])
+            names = [self.names[at] for at in columns.values()]
+            groups = progress("Reading", unit="row groups", over=range(file.num_row_groups))
+            stored = pa.concat_tables(
+                [file.read_row_group(at, names) for at in groups] or [file.read(names)]
+            )
         table = pd.DataFrame(
             {it: _parquet_series(it, stored[self.names[at]], needs) for it, at in columns.items()},
             copy=False,
