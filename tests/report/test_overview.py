@@ -103,6 +103,22 @@ def test_the_columns_follow_the_targets():
     assert "half_share" in table.overview() and re.search("Sign .* Half", str(table))
 
 
+def test_three_targets_keep_one_line_for_each_result():
+    table = audited([with_rogue(0)] * 6, targets=["sign", "significance", "half"])
+    named = zr.AuditTable({f"analysis.py:100 {label}": it for label, it in table.items()})
+    lines = str(named).split("---\n")[1].split("\n\n")[0].splitlines()
+    for line, label in zip(lines, named.overview().label, strict=True):
+        half = named[label]["half"]
+        assert line.split()[-3:] == [str(half.n_drop), str(half.lower_bound), "few"]
+
+
+def test_the_page_describes_the_variables_of_a_linearmodels_formula():
+    linearmodels, data = pytest.importorskip("linearmodels"), with_rogue(0)
+    results = linearmodels.IV2SLS.from_formula("y4 ~ 1 + y5", data).fit()
+    page = zr.AuditTable({"A": zr.audit(results, "y5", data=data, targets="sign")}).to_report()
+    assert set(re.findall(r">(x|g|y\d)</td>", page)) == {"y4", "y5"}
+
+
 def test_a_row_that_keeps_turning_up_is_named():
     data = with_rogue(0)
     assert "6 results, row 7 is in 6" in words(audited([data, data.iloc[5:]] * 3))

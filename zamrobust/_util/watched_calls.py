@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from functools import wraps
+from traceback import walk_stack
 from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
@@ -28,12 +29,8 @@ def is_within(module: str, packages: Sequence[str]) -> bool:
 
 
 def _callers() -> list[FrameType]:
-    frames, frame = [], inspect.currentframe()
-    while frame is not None:
-        if frame.f_globals is not globals():
-            frames.append(frame)
-        frame = frame.f_back
-    return frames
+    frames = (frame for frame, _ in walk_stack(inspect.currentframe()))
+    return [frame for frame in frames if frame.f_globals is not globals()]
 
 
 def _functions(module: ModuleType) -> list[tuple[Any, str, Any]]:

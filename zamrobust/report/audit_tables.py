@@ -1,36 +1,24 @@
 """Lays audits out as a table: a panel for each, headed by its full-sample fit."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
-from zamrobust.auditing import AuditResult
 from zamrobust.report import table_cells, table_notes, wording
 from zamrobust.report.markup.plain_table import Table
-from zamrobust.report.subject import Subject, Subjects
+from zamrobust.report.subject import Subject, Subjects, results_of
 
 Panel = list[dict[str, str]]
-
-
-def _panel(audit: AuditResult, name: str, keys: list[str]) -> Panel:
-    # Without the search's columns, the full sample stands in the approximation's.
-    prefix = "" if {"n_drop", "estimate"} & set(keys) else "amip_"
-    head = {"name": name, f"{prefix}n_drop": f"0 of {audit.n_units:,}"}
-    head |= table_cells.fit_cells(audit, audit) | table_cells.fit_cells(audit, audit, prefix)
-    return [
-        head,
-        *(table_cells.finding_cells(audit, finding) for finding in audit.findings.values()),
-    ]
 
 
 def _laid_out(subjects: Subjects, choice: table_cells.Choice) -> tuple[list[str], list[Panel]]:
     """The columns' keys, and the panels. Without a `choice`, empty columns are left out."""
     keys = table_cells.chosen_columns(subjects, choice)
-    panels = [_panel(subject.result, label, keys) for label, subject in subjects.items()]
+    # Without the search's columns, the full sample stands in the approximation's.
+    prefix = "" if {"n_drop", "estimate"} & set(keys) else "amip_"
+    panels = []
+    for label, audit in results_of(subjects).items():
+        lines = [table_cells.finding_cells(audit, finding) for finding in audit.findings.values()]
+        panels.append([table_cells.head_cells(audit, label, prefix), *lines])
     return table_cells.filled(keys, panels) if choice is None and subjects else keys, panels
-
-
-def _once(lines: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(filter(None, lines)))
 
 
 def table_of_one(subject: Subject, choice: table_cells.Choice, *, paper: bool) -> Table:
@@ -40,15 +28,13 @@ def table_of_one(subject: Subject, choice: table_cells.Choice, *, paper: bool) -
     headers = table_cells.headers(subjects, keys)
     if paper:
         lines = table_notes.under_table(subjects, keys, single=True, paper=True)
-        return Table.from_panels(headers, [panel], f"Audit of {subject.result.param}", _once(lines))
+        return Table.from_panels(headers, [panel], f"Audit of {subject.result.param}", lines)
     title = wording.title(subject.result, subject.fit_description.errors)
-    table = Table.from_panels(
-        headers, [panel[1:]], title, _once(table_notes.under_print(subject, keys))
-    )
+    table = Table.from_panels(headers, [panel[1:]], title, table_notes.under_print(subject, keys))
     return replace(table, heads=())
 
 
 def table_of_many(subjects: Subjects, choice: table_cells.Choice, *, paper: bool) -> Table:
     keys, panels = _laid_out(subjects, choice)
     lines = table_notes.under_table(subjects, keys, single=False, paper=paper) if subjects else []
-    return Table.from_panels(table_cells.headers(subjects, keys), panels, "", _once(lines))
+    return Table.from_panels(table_cells.headers(subjects, keys), panels, "", lines)

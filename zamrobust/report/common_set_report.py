@@ -85,15 +85,8 @@ def common_table(common: CommonFinding, subjects: Subjects, choice: table_cells.
     audits, panels = results_of(subjects), []
     for label, audit in audits.items():
         own, refit = audit[common.target], common.refits[label]
-        head = {"name": label, "n_drop": f"0 of {audit.n_units:,}"} | table_cells.fit_cells(
-            audit, audit
-        )
-        cells = table_cells.finding_cells(audit, own)
-        line = {
-            "name": cells["name"],
-            "alone": cells["n_drop"],
-            "lower_bound": cells["lower_bound"],
-        }
+        head, cells = table_cells.head_cells(audit, label), table_cells.finding_cells(audit, own)
+        line = {key: cells[key] for key in ("name", "lower_bound")} | {"alone": cells["n_drop"]}
         if common.adjust:
             line = {"name": refit_name(common)}
             head["adjusted"], line["adjusted"] = _adjusted(common, label, audit)
@@ -114,7 +107,7 @@ def common_table(common: CommonFinding, subjects: Subjects, choice: table_cells.
         notes += [f"Alone: the smallest set found for that result by itself. {table_cells.BOUND}"]
     if "first_stage" in keys:
         notes.append(table_cells.first_stage_note([*audits.values(), *common.refits.values()]))
-    notes = list(filter(None, [of_fits(subjects), *notes, _bound(common)]))
+    notes = [of_fits(subjects), *notes, _bound(common)]
     return Table.from_panels(headers, panels, _headline(common, audits), notes)
 
 

@@ -23,19 +23,6 @@ def count_rows(audit: AuditResult, dropped: Dropped) -> int:
     return len(positions) if audit.observed is None else int(audit.observed[positions].sum())
 
 
-def observed_and_kept(audit: AuditResult, dropped: Dropped) -> tuple[Bools, Bools]:
-    """Which rows of the sample have weight, and which of those the set leaves in."""
-    observed = np.ones(audit.nobs, dtype=bool) if audit.observed is None else audit.observed
-    return observed, kept_mask(len(observed), dropped.positions)[observed]
-
-
-def _quantities(values: pd.Series, kept: Bools, statistics: tuple[str, ...]) -> Comparison:
-    numbers = pd.Series(values.to_numpy(dtype=float, na_value=np.nan))
-    sides = numbers[~kept].dropna(), numbers[kept].dropna()
-    for statistic in statistics:
-        yield statistic, sides[0].agg(statistic), sides[1].agg(statistic)
-
-
 def _levels(values: pd.Series, kept: Bools) -> Comparison:
     """The shares of the levels that are commonest among the dropped rows, then the rest."""
     codes, levels = pd.factorize(values)
@@ -53,10 +40,12 @@ def _levels(values: pd.Series, kept: Bools) -> Comparison:
 def _compare(values: pd.Series, kept: Bools) -> Comparison:
     if values.dtype.kind not in "biuf":
         yield from _levels(values, kept)
-    elif values.dropna().astype(float).isin([0, 1]).all():
-        yield from _quantities(values, kept, ("mean",))
     else:
-        yield from _quantities(values, kept, ("mean", "median", "min", "max"))
+        numbers = pd.Series(values.to_numpy(dtype=float, na_value=np.nan))
+        dropped, rest = numbers[~kept].dropna(), numbers[kept].dropna()
+        is_indicator = numbers.dropna().isin([0, 1]).all()
+        for statistic in ("mean",) if is_indicator else ("mean", "median", "min", "max"):
+            yield statistic, dropped.agg(statistic), rest.agg(statistic)
     missing = values.isna().to_numpy()
     if missing.any():
         yield "share missing", missing[~kept].mean(), missing[kept].mean()
@@ -71,7 +60,8 @@ def compare_dropped(audit: AuditResult, target: str, columns: Any) -> pd.DataFra
     elif not pd.api.types.is_list_like(columns):
         columns = [columns]
     compared = [(name, sample.column(name, "columns")) for name in dict.fromkeys(columns)]
-    observed, kept = observed_and_kept(audit, finding)
+    observed = np.ones(audit.nobs, dtype=bool) if audit.observed is None else audit.observed
+    kept = kept_mask(len(observed), finding.positions)[observed]
     records = [("rows", "count", float((~kept).sum()), float(kept.sum()))]
     records += [
         (name, *line) for name, values in compared for line in _compare(values[observed], kept)

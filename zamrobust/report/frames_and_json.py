@@ -221,24 +221,19 @@ def rows_frame(subjects: Subjects, audits: Mapping[str, AuditResult]) -> pd.Data
     for label, audit in audits.items():
         for target, finding in audit.findings.items():
             lines = _row_lines(finding, subjects[label].question)
-            lead = pd.DataFrame(
-                {"label": label, "param": audit.param, "target": target}, lines.index
-            )
-            parts.append(lead.join(lines))
+            lead = {"label": label, "param": audit.param, "target": target}
+            parts.append(pd.DataFrame(lead, lines.index).join(lines))
     empty = pd.DataFrame(columns=["label", "param", "target", "row", "position"])
     return pd.concat(parts or [empty], ignore_index=True)
 
 
 def _finding_record(audit: AuditResult, finding: Finding) -> dict[str, Any]:
     beyond = audit.beyond_limit.get(finding.target)
-    return (
-        _finding(finding)
-        | _members(finding)
-        | {
-            "amip": _approximation(finding) | _members(finding.amip),
-            "beyond_limit": beyond and _set(beyond) | _members(beyond),
-        }
-    )
+    others = {
+        "amip": _approximation(finding) | _members(finding.amip),
+        "beyond_limit": beyond and _set(beyond) | _members(beyond),
+    }
+    return _finding(finding) | _members(finding) | others
 
 
 def audits_json(subjects: Subjects, **extra: Any) -> str:
@@ -255,9 +250,5 @@ def audits_json(subjects: Subjects, **extra: Any) -> str:
         }
         origin = {"expression": subject.expression, **subject.provenance.fields()}
         records.append(_audit(label, audit) | origin | details)
-    document = {
-        "format_version": FORMAT_VERSION,
-        "zamrobust": __version__,
-        "audits": records,
-    } | extra
-    return json.dumps(_plain(document), indent=2, allow_nan=False)
+    document = {"format_version": FORMAT_VERSION, "zamrobust": __version__, "audits": records}
+    return json.dumps(_plain(document | extra), indent=2, allow_nan=False)

@@ -1,6 +1,7 @@
 """A table of audits as one document: the overview, each result in full, and what is left out."""
 
 import platform
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
@@ -45,7 +46,9 @@ def _path(subject: Subject) -> Iterator[Block]:
 
 def _comparison(subject: Subject, finding: Finding) -> Iterator[Block]:
     audit = subject.result
-    outcome, *others = audit.sample.variables or audit.sample.frame().columns
+    words = dict.fromkeys(re.findall(r"[\w.]+", subject.provenance.formula or ""))
+    written = [word for word in words if word in audit.sample.frame()]
+    outcome, *others = audit.sample.variables or written or audit.sample.frame().columns
     columns = [outcome, *sorted(others, key=lambda name: name != subject.expression)]
     frame = compare_dropped(audit, finding.target, columns[:_VARIABLES])
     # The range would double the table's length.

@@ -122,7 +122,7 @@ def line_names(subjects: Subjects) -> dict[str, str]:
     }
 
 
-def _cells(subject: Subject) -> dict[str, str]:
+def _cells(subject: Subject, with_share: list[str]) -> dict[str, str]:
     audit = subject.result
     cells = {
         "estimate": number_formats.value(audit, audit.estimate),
@@ -132,7 +132,8 @@ def _cells(subject: Subject) -> dict[str, str]:
     }
     for target, finding in audit.findings.items():
         own = table_cells.finding_cells(audit, finding)
-        cells[target] = own["n_drop"] + f" ({own['share']})" * bool(own["share"])
+        share = own["share"] * (target in with_share)
+        cells[target] = own["n_drop"] + f" ({share})" * bool(share)
         bound = finding.lower_bound
         cells[f"{target} bound"] = f"{bound:,}" if bound < audit.n_units else "never"
     return cells
@@ -165,7 +166,9 @@ def overview_table(subjects: Subjects, names: dict[str, str]) -> Table:
     headers = {"name": "Result", "estimate": "Estimate", "p": "p", "n": "n"}
     for target in targets:
         headers |= {target: target.title(), f"{target} bound": "At least"}
-    lines = [_cells(subject) for subject in subjects.values()]
+    # A line has no room for three shares.
+    with_share = targets if len(targets) < 3 else targets[:1]
+    lines = [_cells(subject, with_share) for subject in subjects.values()]
     rows = [line | {"name": names[label]} for label, line in zip(subjects, lines, strict=True)]
     significant = sum(subject.result.significant for subject in subjects.values())
     if 0 < significant < len(rows):
@@ -177,5 +180,5 @@ def overview_table(subjects: Subjects, names: dict[str, str]) -> Table:
         [[row.get(it, "") for it in keys] for row in rows],
         [it not in ("name", "flag") for it in keys],
         _headline(subjects),
-        [*_recurring(subjects), *filter(None, [key])],
+        [*_recurring(subjects), key],
     )

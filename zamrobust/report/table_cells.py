@@ -81,6 +81,12 @@ def fit_cells(audit: AuditResult, fit: AuditResult | Dropped, prefix: str = "") 
     }
 
 
+def head_cells(audit: AuditResult, name: str, prefix: str = "") -> dict[str, str]:
+    """The full sample's line, which heads a panel."""
+    cells = {"name": name, f"{prefix}n_drop": f"0 of {audit.n_units:,}"}
+    return cells | fit_cells(audit, audit) | fit_cells(audit, audit, prefix)
+
+
 def set_cells(audit: AuditResult, dropped: Dropped, prefix: str = "") -> dict[str, str]:
     return {
         f"{prefix}n_drop": "not found" if dropped.n_drop is None else f"{dropped.n_drop:,}",

@@ -1,6 +1,6 @@
 """One table of plain strings, rendered as text, Markdown, LaTeX and HTML."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, zip_longest
 from numbers import Integral, Real
@@ -17,8 +17,8 @@ FORMATS = ("text", "markdown", "latex", "html")
 _GAP = 2
 _NARROWEST_TEXT = 19
 """Text columns are narrowed no further, which keeps the name of an indented target whole."""
-# tabulate strips leading spaces, so a private-use character holds the indent's place.
-_PAD = "\ue000"
+# tabulate strips leading spaces, so private-use characters hold the indent's place.
+_INDENT = "\ue000" * 2
 
 _HTML = """\
 <div class="zamrobust tex2jax_ignore mathjax_ignore" style="overflow-x:auto">
@@ -40,7 +40,7 @@ font-variant-numeric:tabular-nums">
 <tr{% if at in table.heads %} style="font-weight:600;border-top:1px solid #8886"{% endif %}>
 {%- for cell in row %}
 <td style="{{ styles[loop.index0] }}\
-{{ ';padding-left:1.8em' if loop.first and indented(at) }}\
+{{ ';padding-left:1.8em' if loop.first and table.is_indented(at) }}\
 {{ ';white-space:nowrap' if loop.first and cell|length < 20 }}">\
 {% if loop.first and cell in table.links %}\
 <a href="#{{ table.links[cell]|e }}">{{ cell|text }}</a>{% else %}{{ cell|text }}{% endif %}</td>
@@ -69,6 +69,10 @@ def _name(label: Any) -> str:
     return " ".join(str(part) for part in parts if part is not None)
 
 
+def _longest(texts: Sequence[str]) -> int:
+    return max([1, *map(len, texts)])
+
+
 def _is_numeric(values: pd.Series) -> bool:
     """Numbers, or mostly strings such as `-4.5 (5.9)` and `12%`."""
     cells = [cell for cell in map(_cell, values) if cell]
@@ -95,7 +99,7 @@ class Table:
     def __post_init__(self) -> None:
         self.headers = [one_line(header) for header in self.headers]
         self.rows = [[one_line(cell) for cell in row] for row in self.rows]
-        self.title, self.notes = one_line(self.title), [one_line(note) for note in self.notes]
+        self.title, self.notes = one_line(self.title), [one_line(it) for it in self.notes if it]
 
     @classmethod
     def from_panels(
@@ -103,13 +107,13 @@ class Table:
         headers: Mapping[str, str],
         panels: Sequence[Sequence[Mapping[str, str]]],
         title: str,
-        notes: Sequence[str],
+        notes: Iterable[str],
     ) -> "Table":
         """Rows map the headers' keys to cells. The first row of a panel heads it."""
         cells = [[row.get(key, "") for key in headers] for panel in panels for row in panel]
         heads = [0, *accumulate(map(len, panels))][:-1]
         numeric = [key not in ("name", "check") for key in headers]
-        return cls(list(headers.values()), cells, numeric, title, notes, heads)
+        return cls(list(headers.values()), cells, numeric, title, list(notes), heads)
 
     @classmethod
     def from_frame(
@@ -129,56 +133,43 @@ class Table:
     def _aligns(self) -> list[str]:
         return ["right" if numeric else "left" for numeric in self.numeric]
 
-    def _indented(self, at: int) -> bool:
+    def is_indented(self, at: int) -> bool:
         return bool(self.heads) and at not in self.heads
 
-    def _widths(self) -> list[int]:
-        """Column widths, narrowed widest first until the table fits or none can be narrowed."""
-        widths, floors = [], []
-        for at, (header, numeric) in enumerate(zip(self.headers, self.numeric, strict=True)):
-            cells = [row[at] for row in self.rows]
-            indent = [0 if at else _GAP * self._indented(row) for row in range(len(cells))]
-            words = " ".join([header, *cells] if numeric else [header]).split()
-            longest = max(map(len, words), default=1)
-            sizes = [len(cell) + pad for cell, pad in zip(cells, indent, strict=True)]
-            widths.append(min(max([*sizes, *map(len, header.split()), 1]), WIDTH))
-            floors.append(min(longest, _NARROWEST_TEXT) if numeric else _NARROWEST_TEXT)
-        room = WIDTH - _GAP * (len(widths) - 1)
-        unbroken = list(map(max, widths, map(len, self.headers)))
-        if sum(unbroken) <= room:
-            return unbroken
-        while sum(widths) > room:
-            slack = {
-                at: widths[at] - floor for at, floor in enumerate(floors) if widths[at] > floor
-            }
-            if not slack:
-                break
-            if texts := [at for at in slack if not self.numeric[at]]:
-                widths[max(texts, key=slack.__getitem__)] -= 1
-                continue
-            # Numeric columns break in every row or in none, and those of like width together.
-            for at in slack:
-                if slack[at] >= max(slack.values()) - _GAP:
-                    widths[at] = floors[at]
+    def _widths(self, rows: list[list[str]]) -> list[int]:
+        """Until the table fits: headers wrap, then text, and last the widest columns of numbers."""
+        room = WIDTH - _GAP * (len(self.headers) - 1)
+        columns = list(zip(self.headers, *rows, strict=True))
+        widths = list(map(_longest, columns))
+        if sum(widths) > room:
+            widths = [_longest([*header.split(), *cells]) for header, *cells in columns]
+        texts = [at for at, is_number in enumerate(self.numeric) if not is_number]
+        while sum(widths) > room and any(widths[at] > _NARROWEST_TEXT for at in texts):
+            widths[max(texts, key=widths.__getitem__)] -= 1
+        for at in sorted(range(len(widths)), key=widths.__getitem__, reverse=True):
+            if sum(widths) > room and self.numeric[at]:
+                widths[at] = min(_longest(" ".join(columns[at]).split()), _NARROWEST_TEXT)
         return widths
 
     def to_text(self) -> str:
         """Plain text, within 100 columns where the numbers allow."""
         from tabulate import simple_separated_format, tabulate
 
-        widths = self._widths()
-        headers, *rows = (list(map(wrap, row, widths)) for row in (self.headers, *self.rows))
+        rows = [list(row) for row in self.rows]
+        for at in filter(self.is_indented, range(len(rows))):
+            rows[at][0] = _INDENT + rows[at][0]
+        widths = self._widths(rows)
+        headers = list(map(wrap, self.headers, widths))
         depth = max(map(len, headers), default=0)
         headers = [[""] * (depth - len(lines)) + lines for lines in headers]
         grid = [*zip(*headers, strict=True), ["-" * width for width in widths]]
-        for at, row in enumerate(rows):
-            if self._indented(at):
-                row[0] = [_PAD * _GAP + line for line in row[0]]
-            grid += zip_longest(*row, fillvalue="")
+        for row in rows:
+            first = wrap(row[0], widths[0], subsequent_indent=_INDENT)
+            grid += zip_longest(first, *map(wrap, row[1:], widths[1:]), fillvalue="")
         style = simple_separated_format(" " * _GAP)
         body = tabulate(grid, tablefmt=style, colalign=self._aligns, disable_numparse=True)
         notes = [line for note in self.notes for line in wrap(note, subsequent_indent="  ")]
-        parts = ["\n".join(wrap(self.title)), body.replace(_PAD, " "), "\n".join(notes)]
+        parts = ["\n".join(wrap(self.title)), body.replace(_INDENT, "  "), "\n".join(notes)]
         return "\n\n".join(filter(None, parts))
 
     def to_markdown(self) -> str:
@@ -196,11 +187,7 @@ class Table:
 
     def to_latex(self, caption: str | None = None, label: str | None = None) -> str:
         """A `table` float for booktabs. The caption is plain text, and defaults to the title."""
-        title = self.title if caption is None else one_line(caption)
-        body = [(self._indented(at), row) for at, row in enumerate(self.rows)]
-        return render_latex(
-            self.headers, body, self.numeric, title, label, self.notes, self.name_width
-        )
+        return render_latex(self, self.title if caption is None else one_line(caption), label)
 
     def to_html(self) -> str:
         """A fragment that carries its own styles."""
@@ -212,7 +199,7 @@ class Table:
             "padding:.25em .7em;text-align:" + ("right;white-space:nowrap" if numeric else "left")
             for numeric in self.numeric
         ]
-        return engine.from_string(_HTML).render(table=self, styles=styles, indented=self._indented)
+        return engine.from_string(_HTML).render(table=self, styles=styles)
 
     __repr__ = to_text
     _repr_html_ = to_html

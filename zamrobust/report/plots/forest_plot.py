@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from zamrobust.auditing import AuditResult
 from zamrobust.errors import InputError
 from zamrobust.question.findings import Dropped, Finding
-from zamrobust.report import number_formats, unit_names, wording
+from zamrobust.report import unit_names, wording
 from zamrobust.report.plots import style
 
 # In lines: the space between audits, and the height of each further line beside a refit.
@@ -113,8 +113,8 @@ def plot_forest(
         place = ax.get_yaxis_transform()
         ax.text(1.02, height, size, transform=place, fontsize=font, va="center")
     ax.set_ylim(y - _GAP, -1)
-    levels = {number_formats.level(audit) for audit in audits.values()}
-    label = f"Estimate and {levels.pop() + ' ' if len(levels) == 1 else ''}interval"
+    kinds = {wording.interval(audit) for audit in audits.values()}
+    label = f"Estimate and {kinds.pop() if len(kinds) == 1 else 'interval'}"
     label += ",\nin full-sample standard errors from the null" * standardize
     ax.set_xlabel(label + ".\nA test is drawn as a t statistic with the same verdict" * has_tests)
     style.clear_exponent(ax)

@@ -51,15 +51,8 @@ def plot_groups(table: pd.DataFrame, names: Sequence[str], ax: Axes | None) -> A
             ax.plot(part.estimate, y, marker, color=color, markersize=4.5, label=label)
 
     steady = shown[shown.se <= style.WIDEST_ERROR * facts["se"]]
-    values = [
-        null,
-        facts["ci_low"],
-        facts["ci_high"],
-        *shown.estimate,
-        *steady.ci_low,
-        *steady.ci_high,
-    ]
-    ax.set_xlim(style.view([value for value in values if np.isfinite(value)]))
+    full = null, facts["ci_low"], facts["ci_high"]
+    ax.set_xlim(style.view([*full, *shown.estimate, *steady.ci_low, *steady.ci_high]))
     labels = shown.name.map(lambda name: style.short(name, _LONGEST_NAME))
     labels += np.where(shown.estimate.isna(), " (no estimate)", "")
     ax.set_yticks(heights, list(labels), fontsize="small")
@@ -69,12 +62,9 @@ def plot_groups(table: pd.DataFrame, names: Sequence[str], ax: Axes | None) -> A
     ax.set_ylabel(style.text(f"Without {table.index.name}", 40))
     level = f"{100 * facts['level']:g}%"
     words = f"Estimate for {facts['param']}" + f", and {level} interval" * has_intervals
-    ax.set_xlabel(
-        style.across(ax, f"{test.statistic} for {facts['param']}" if test else words, indent=indent)
-    )
+    words = f"{test.statistic} for {facts['param']}" if test else words
+    ax.set_xlabel(style.across(ax, words, indent=indent))
     some = f". The {len(shown)} that matter most" * (len(shown) < len(table))
-    ax.set_title(
-        style.across(ax, group_sizes(table) + some, indent=indent), loc="left", fontsize="medium"
-    )
+    style.title(ax, group_sizes(table) + some, indent)
     style.legend_below(ax)
     return style.finish(ax)

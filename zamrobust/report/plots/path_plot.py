@@ -22,6 +22,7 @@ _SIZES, _SIZES_IF_LARGE, _LARGE = 36, 12, 200_000
 _BAR, _MOST_FOR_BARS = 16, 0.7
 # The axis makes room for refits whose standard error has grown by no more than this.
 _STEADY = 2
+_HATCHED: dict[str, Any] = {"fc": style.BAND, "ec": style.INK, "hatch": "/////", "lw": 0.6}
 
 
 def _extent(audit: AuditResult) -> int:
@@ -51,28 +52,22 @@ def _steady(audit: AuditResult, path: pd.DataFrame) -> pd.Series:
 
 def _draw_path(ax: Axes, audit: AuditResult, path: pd.DataFrame, view: tuple[float, float]) -> None:
     """As a first stage fades, the band stops, and the line ends where it leaves the axes."""
-    steady, labels = _steady(audit, path), set[str]()
-
-    def once(label: str) -> str:
-        hidden = label in labels
-        labels.add(label)
-        return "_" * hidden + label
-
+    steady = _steady(audit, path)
+    # The path makes no bootstrap, so its band may differ from the intervals of the sets found.
+    band = f"Its {number_formats.level(audit)} {'t ' * bool(audit.inference)}interval"
+    band = "_" if np.isnan(audit.se) else band
     for _, part in path.groupby("direction"):
         gone = (~part.estimate.between(*view) & part.estimate.notna()).cummax()
         line, calm = part[~gone.shift(fill_value=False)], part[steady[part.index]]
-        label = once("Most extreme refit found")
+        label = "Most extreme refit found"
         ax.plot(line.n_drop, line.estimate, ".-", color=style.INK, markersize=5, label=label)
-        band = "_" if np.isnan(audit.se) else once(f"Its {number_formats.level(audit)} interval")
         ax.fill_between(
             calm.n_drop, calm.ci_low, calm.ci_high, color=style.INK, alpha=0.13, lw=0, label=band
         )
-        wide = line.iloc[max(len(calm) - 1, 0) :]
-        for end in ("ci_low", "ci_high") if len(wide) > 1 else ():
-            label = once("Once the SE has doubled")
-            ax.plot(wide.n_drop, wide[end], ":", color=style.INK, lw=0.8, label=label)
-        label = once("Linear prediction")
-        ax.plot(part.n_drop, part.predicted, "--", color=style.MUTED, label=label)
+        if len(wide := line.iloc[max(len(calm) - 1, 0) :]) > 1:
+            ends, label = wide[["ci_low", "ci_high"]], "Once the SE has doubled"
+            ax.plot(wide.n_drop, ends.to_numpy(), ":", color=style.INK, lw=0.8, label=label)
+        ax.plot(part.n_drop, part.predicted, "--", color=style.MUTED, label="Linear prediction")
     label = "_"
     if audit.test:
         label = "Threshold" if audit.test.fixed else "Critical value in the full sample"
@@ -92,16 +87,14 @@ def _mark(ax: Axes, refit: Dropped, marker: str, **looks: Any) -> None:
 
 def _draw_crossings(ax: Axes, audit: AuditResult, last: int) -> None:
     """Marks the audit's refits. They may lie off the path, which ignores the standard error."""
-    labels = {"found": "Smallest set found", "asked": "The approximation's set, refitted"}
     for name, finding in audit.findings.items():
         marker, amip = style.MARKERS[name], finding.amip
         if _in_view(finding, last) and finding.conf_int:
             ax.vlines(np.array([finding.n_drop]), *finding.conf_int, color=style.ACCENT, lw=1.5)
-            _mark(
-                ax, finding, marker, zorder=4, color=style.ACCENT, label=labels.pop("found", None)
-            )
+            _mark(ax, finding, marker, zorder=4, color=style.ACCENT, label="Smallest set found")
         if _in_view(amip, last) and amip.n_drop != finding.n_drop:
-            _mark(ax, amip, marker, mfc="white", mec="black", label=labels.pop("asked", None))
+            label = "The approximation's set, refitted"
+            _mark(ax, amip, marker, mfc="white", mec="black", label=label)
 
 
 def _view(audit: AuditResult, path: pd.DataFrame, last: int) -> tuple[float, float]:
@@ -114,7 +107,7 @@ def _view(audit: AuditResult, path: pd.DataFrame, last: int) -> tuple[float, flo
                 values.append(refit.estimate)
                 if not (refit.se or 0) > _STEADY * audit.se:
                     values += refit.conf_int or ()
-    return style.view([value for value in values if not np.isnan(value)])
+    return style.view(values)
 
 
 def _draw_brackets(ax: Axes, audit: AuditResult, last: int) -> float:
@@ -122,7 +115,7 @@ def _draw_brackets(ax: Axes, audit: AuditResult, last: int) -> float:
 
     Returns the share of the axes' height that the bars and their words take.
     """
-    place, label, top = ax.get_xaxis_transform(), "Proved safe", 1.0
+    place, top = ax.get_xaxis_transform(), 1.0
     texts = [style.across(ax, style.statement(audit, name), style.SMALL) for name in audit]
     depths = [style.LINE * len(words.splitlines()) + _BAR for words in texts]
     scale = min(_MOST_FOR_BARS * style.size_in_points(ax)[1] / sum(depths), 1)
@@ -135,18 +128,8 @@ def _draw_brackets(ax: Axes, audit: AuditResult, last: int) -> float:
             0, height + 5 * point, words, transform=place, va="bottom", size=size, in_layout=False
         )
         if safe:
-            ax.fill_between(
-                [0, safe],
-                height - 3 * point,
-                height + 3 * point,
-                transform=place,
-                facecolor=style.BAND,
-                edgecolor=style.INK,
-                hatch="/////",
-                linewidth=0.6,
-                label=label,
-            )
-            label = "_"
+            bar = [0, safe], height - 3 * point, height + 3 * point
+            ax.fill_between(*bar, transform=place, label="Proved safe", **_HATCHED)
         end = min(finding.n_drop or last, last)
         if not finding.exact:
             ax.plot([safe, end], [height, height], ":", color=style.MUTED, transform=place)
@@ -160,9 +143,8 @@ def plot_path(subject: Subject, ax: Axes | None, max_drop: int | None, sizes: in
     if max_drop is not None:
         require_count(max_drop, "max_drop")
     last = min(max_drop or _extent(audit), audit.n_units - 1)
-    grid = np.linspace(
-        0, last, sizes if audit.nobs < _LARGE else min(sizes, _SIZES_IF_LARGE)
-    ).round()
+    sizes = sizes if audit.nobs < _LARGE else min(sizes, _SIZES_IF_LARGE)
+    grid = np.linspace(0, last, sizes).round()
     found = [finding.n_drop or 0 for finding in audit.findings.values()]
     visited = [*grid.astype(int), *(size for size in found if size <= last)]
     path = subject.path(None, visited, _directions(audit)).sort_values("n_drop")
@@ -177,13 +159,8 @@ def plot_path(subject: Subject, ax: Axes | None, max_drop: int | None, sizes: in
         artist.set_clip_box(window)
     # The bars take the top of the axes, where there are no ticks.
     bars = _draw_brackets(ax, audit, last)
-    ax.set_yticks(
-        [
-            tick
-            for tick in MaxNLocator(7, steps=[1, 2, 5, 10]).tick_values(low, high)
-            if low <= tick <= high
-        ]
-    )
+    ticks = MaxNLocator(7, steps=[1, 2, 5, 10]).tick_values(low, high)
+    ax.set_yticks([tick for tick in ticks if low <= tick <= high])
     ax.set_ylim(low, high + bars * (high - low) / (1 - bars))
     ax.spines["left"].set_bounds(low, high)
     ax.set_xlim(-0.02 * last, 1.02 * last)

@@ -50,6 +50,10 @@ def across(ax: Axes, words: object, size: float | None = None, indent: int = 0) 
     return text(words, max(int(letters) - indent, 20))
 
 
+def title(ax: Axes, words: str, indent: int = 0) -> None:
+    ax.set_title(across(ax, words, indent=indent), loc="left", fontsize="medium")
+
+
 def short(words: object, width: int) -> str:
     """Words on one line, cut short if need be, and safe from mathtext."""
     line = one_line(words)
@@ -65,8 +69,12 @@ def clear_exponent(ax: Axes) -> None:
 
 
 def legend_below(ax: Axes) -> None:
-    """Under the axis label, where it hides nothing."""
+    """Under the axis label, where it hides nothing. Each label is listed once."""
     clear_exponent(ax)
+    handles, labels = ax.get_legend_handles_labels()
+    for at, label in enumerate(labels):
+        if label in labels[:at]:
+            handles[at].set_label("_repeated")
     points = 30 + ax.xaxis.labelpad + 12 * ax.get_xlabel().count("\n")
     below = offset_copy(ax.transAxes, ax.figure.figure, y=-points, units="points")
     ax.legend(
@@ -80,7 +88,8 @@ def legend_below(ax: Axes) -> None:
 
 
 def view(values: Sequence[float]) -> tuple[float, float]:
-    """Axis limits that hold the values."""
+    """Axis limits that hold the finite values."""
+    values = list(filter(math.isfinite, values))
     margin = 0.06 * (max(values) - min(values))
     return min(values) - margin, max(values) + margin
 
@@ -105,10 +114,8 @@ def measure(audit: AuditResult) -> str:
 def caveat(audit: AuditResult, fit: AuditResult | Dropped) -> str:
     if fit.se is not None and math.isnan(fit.se) and not math.isnan(audit.se):
         return " (no SE)"
-    return (
-        f" (weak first stage, F = {number_formats.statistic(fit.first_stage)})"
-        * wording.is_weak(fit)
-    )
+    first_stage = number_formats.statistic(fit.first_stage)
+    return f" (weak first stage, F = {first_stage})" * wording.is_weak(fit)
 
 
 def statement(audit: AuditResult, target: str) -> str:

@@ -1,7 +1,5 @@
 """Plots with a point for each row or group, at a cost that does not grow with the sample."""
 
-from typing import NamedTuple
-
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -19,14 +17,6 @@ _SLIGHT_LEVERAGE = 0.1
 """Groups below this part of the mean leverage do not set the scale."""
 
 
-class _Spot(NamedTuple):
-    """A point to label."""
-
-    name: str
-    x: float
-    y: float
-
-
 def _distinct(*coordinates: Floats) -> Ints:
     """One point from each occupied square of the grid, so that no outlier is lost."""
     pixels = np.zeros(len(coordinates[0]), dtype=np.intp)
@@ -42,24 +32,24 @@ def _dropped_label(audit: AuditResult, kept: Bools) -> str:
     return f"Dropped ({wording.counted(audit, int((~kept).sum()))})"
 
 
-def _extremes(audit: AuditResult, points: Points) -> list[tuple[int, str]]:
+def _extremes(audit: AuditResult, points: Points) -> dict[int, str]:
     """The members of a small set, then those at each end of the scores, with their names."""
     members = np.flatnonzero(~points.kept)
     first = members.tolist() if len(members) <= unit_names.SMALL else []
     tails = [largest(side * points.scores, _LABELLED_PER_TAIL) for side in (1, -1)]
     places = list(dict.fromkeys([*first, *np.concatenate(tails).tolist()]))
-    return list(zip(places, unit_names.of_labels(audit.sample, points.labels[places]), strict=True))
+    return dict(zip(places, unit_names.of_labels(audit.sample, points.labels[places]), strict=True))
 
 
-def _label(ax: Axes, spots: list[_Spot]) -> None:
+def _label(ax: Axes, names: dict[int, str], across: Floats, up: Floats) -> None:
     """Each name goes beside its point, towards the middle, and clear of the earlier names."""
     ax.autoscale_view()
     wide, high = style.size_in_points(ax)
     line = style.LINE / high
     to_axes, taken = ax.transData + ax.transAxes.inverted(), list[tuple[float, float, float]]()
-    for spot in spots:
-        name = style.short(spot.name, 24)
-        x, y = to_axes.transform((spot.x, spot.y))
+    for unit, whole_name in names.items():
+        name, spot = style.short(whole_name, 24), (across[unit], up[unit])
+        x, y = to_axes.transform(spot)
         side, width = (1 if x < 0.5 else -1), 0.6 * style.SMALL * len(name) / wide
         left, right = sorted([x + 0.02 * side, x + (0.03 + width) * side])
         step = 1.1 * line if y < 0.5 else -1.1 * line
@@ -69,7 +59,7 @@ def _label(ax: Axes, spots: list[_Spot]) -> None:
         taken.append((left, right, y))
         ax.annotate(
             name,
-            (spot.x, spot.y),
+            spot,
             (x + 0.02 * side, y),
             textcoords="axes fraction",
             ha="left" if side > 0 else "right",
@@ -81,7 +71,7 @@ def _label(ax: Axes, spots: list[_Spot]) -> None:
 
 
 def _finish(ax: Axes, audit: AuditResult, target: str) -> Axes:
-    ax.set_title(style.across(ax, style.statement(audit, target)), loc="left", fontsize="medium")
+    style.title(ax, style.statement(audit, target))
     style.legend_below(ax)
     return style.finish(ax)
 
@@ -119,10 +109,10 @@ def plot_leverage(audit: AuditResult, points: Points, target: str, ax: Axes | No
     else:
         across = f"Each group's partial leverage on {audit.param}"
         up = "Its score over its partial leverage"
-        _fit_to_groups_that_matter(ax, points, [at for at, _ in extremes])
+        _fit_to_groups_that_matter(ax, points, list(extremes))
     ax.set_xlabel(style.across(ax, across))
     ax.set_ylabel(up)
-    _label(ax, [_Spot(name, points.leverage[at], points.misfit[at]) for at, name in extremes])
+    _label(ax, extremes, points.leverage, points.misfit)
     return _finish(ax, audit, target)
 
 
@@ -147,5 +137,5 @@ def plot_scores(audit: AuditResult, points: Points, target: str, ax: Axes | None
     meaning = f"Score ψ: dropping a {noun} changes the {style.measure(audit)} by about −ψ"
     ax.set_xlabel(style.across(ax, meaning))
     ax.set_ylabel(f"{noun.title()}s")
-    _label(ax, [_Spot(name, scores[at], 1) for at, name in _extremes(audit, points)])
+    _label(ax, _extremes(audit, points), scores, np.ones_like(scores))
     return _finish(ax, audit, target)
