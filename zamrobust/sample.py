@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from zamrobust.arrays import Bools, Ints
+from zamrobust.arrays import Bools, Floats, Ints
 from zamrobust.errors import InputError
 
 _COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
@@ -60,11 +60,11 @@ def suggestion(name: object, known: Iterable[object]) -> str:
     return f"There are: {listed}{', ...' if len(names) > 12 else '.'}"
 
 
-def _recodes(column: pd.Series, values: Any) -> bool:
+def _recodes(column: Floats, values: Any) -> bool:
     """Whether the values are a function of the column, such as `1 - treat` or `y.clip(0)`."""
-    distinct = pd.Series(values).groupby(column.to_numpy(), dropna=False).nunique()
+    distinct = pd.Series(values).groupby(column, dropna=False).nunique()
     # If no value repeats, even a shuffle is a function of the column.
-    telling = 2 * len(distinct) <= len(values) or np.mean(column.to_numpy() == values) > 0.5
+    telling = 2 * len(distinct) <= len(values) or np.mean(column == values) > 0.5
     return bool(telling and distinct.max() == 1)
 
 
@@ -119,18 +119,19 @@ class Sample:
         That happens when a frame is sorted after the fit and its index reset, so that its labels
         still match. A column that was recoded since the fit is no evidence, and is passed over.
         """
-        moved = []
+        if self.source is None:
+            return self
+        moved, names = [], self.source.columns.tolist()
         for name, values in fitted:
-            if self.source is None or list(self.source.columns).count(name) != 1:
+            if names.count(name) != 1 or (series := self.source[name]).dtype.kind not in "biuf":
                 continue
-            if self.source[name].dtype.kind not in "biuf":
-                continue
-            column = pd.Series(self.source[name].to_numpy(float, na_value=np.nan))
-            if np.array_equal(self._fitted(column), values):
+            column = series.to_numpy(float, na_value=np.nan)
+            own = column if self.source_rows is None else column[self.source_rows]
+            if np.array_equal(own, values):
                 # Only a column of mostly distinct values shows that no row has moved.
-                if 2 * len(pd.unique(values[:100])) > len(values[:100]):
+                if 2 * len(set(values[:100].tolist())) > len(values[:100]):
                     return self
-            elif np.isin(values, column).all() and not _recodes(self._fitted(column), values):
+            elif np.isin(values, column).all() and not _recodes(own, values):
                 moved.append(name)
         if moved:
             raise InputError(
