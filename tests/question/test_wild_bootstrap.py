@@ -276,3 +276,18 @@ def test_bad_options_are_refused():
         fit.audit("x", inference=zr.wild_bootstrap(draws=50))
     with pytest.raises(zr.LimitError, match="40 clusters"):
         fit.audit("x", inference=zr.wild_bootstrap(draws=10**7))
+
+
+@pytest.mark.parametrize("effect", [1e4, 1e5])
+def test_rounding_does_not_count_the_samples_own_statistic_as_larger(effect):
+    options = {"inference": BOOT, "method": "amip", "targets": "sign"}
+    fits = [fit_of(panel(seed, 10, 6, effect), ["g", "t"]) for seed in range(4)]
+    assert [fit.audit("x", **options).pvalue for fit in fits] == [0] * 4
+
+
+def test_clusters_without_weight_do_not_count_in_the_choice_of_weights():
+    df = panel(0, 12, 6)
+    options = {"inference": BOOT, "method": "amip", "targets": "sign"}
+    audit = fit_of(df.assign(w=df.w * (df.g < 4))).audit("x", **options)
+    assert audit.inference.weights == "Webb"
+    assert audit.pvalue == fit_of(df[df.g < 4]).audit("x", **options).pvalue

@@ -29,6 +29,8 @@ _MOST_ENTRIES = 50_000_000
 """400 MB, for any table with a line for each cluster."""
 _TIE = 1 + 1e-9
 """Equal weights give the sample's own t statistic, which does not count as larger."""
+_CANCELLED = 1 + 1e-13
+"""Their variance is a small difference of large sums. Rounding must not lower it."""
 _PRECISION = 1e-7
 """Of an interval's end, in standard errors: finer than any report shows."""
 _FARTHEST = 2.0**40
@@ -62,7 +64,10 @@ def wild_bootstrap(draws: int = 9999, seed: int = 0) -> WildBootstrap:
 
 def _supported(estimand: Estimand) -> LinearEstimand:
     if not isinstance(estimand, LinearEstimand):
-        cause = "This is another kind of model or quantity, or its rows are not in memory"
+        cause = (
+            "This is another kind of model or quantity, or its rows are not in memory. "
+            "A contrast's constant goes in null="
+        )
     elif len(estimand.model.endogenous):
         cause = "This fit has instruments"
     elif not estimand.clusterings:
@@ -86,11 +91,11 @@ def _generator(seed: int, label: object) -> np.random.Generator:
 
 
 def _draw_weights(
-    clusters: Grouping, options: WildBootstrap, size: float
+    clusters: Grouping, few: bool, options: WildBootstrap, size: float
 ) -> tuple[Floats, Inference]:
     """A line of weights for each cluster, and their description, for a test of this size."""
     count, draws, name = clusters.count, options.draws, "the wild cluster bootstrap"
-    if _FEW_CLUSTERS <= count <= math.log2(draws):
+    if not few and count <= math.log2(draws):
         # A pattern and its opposite give the same statistic, so the last sign stays fixed.
         bits = np.arange(2 ** (count - 1)) >> np.arange(count)[:, None] & 1
         return 1.0 - 2 * bits, Inference(name=name, draws=2**count, weights="Rademacher")
@@ -100,7 +105,7 @@ def _draw_weights(
             f"With {draws:,} draws, no p-value is two Monte Carlo standard errors past "
             f"{size:g}. Ask for more draws."
         )
-    kind, values = ("Webb", _WEBB) if count < _FEW_CLUSTERS else ("Rademacher", [-1.0, 1.0])
+    kind, values = ("Webb", _WEBB) if few else ("Rademacher", [-1.0, 1.0])
     weights = np.empty((count, draws))
     for line, label in zip(weights, clusters.labels.tolist(), strict=True):
         line[:] = _generator(options.seed, label).choice(values, draws)
@@ -131,7 +136,8 @@ class BootstrapEstimand(LinearEstimand):
                     f"The bootstrap holds at most {_MOST_ENTRIES:,} numbers in a table, and "
                     f"{count:,} clusters by {width:,} {what} are more."
                 )
-        self.weights, self.inference = _draw_weights(self.clusters, options, self.size)
+        few = self.clusters.remaining(self.model.weightless) < _FEW_CLUSTERS
+        self.weights, self.inference = _draw_weights(self.clusters, few, options, self.size)
         signs = self.inference.weights == "Rademacher"
         self.squared_weights = np.ones((count, 1)) if signs else np.square(self.weights)
         rank = min(count, self.model.n_params + sum(factor.count for factor in self.crossing))
@@ -206,7 +212,8 @@ class BootstrapSolution(LinearSolution):
         """In each draw, the sum over clusters of the product of the two refitted scores."""
         total = np.einsum("ij,ij->j", one.refitted, other.refitted)
         total -= np.einsum("ij,ij->j", one.spanned, other.spanned)
-        return np.asarray(total + (one.sums * other.sums) @ self._estimand.squared_weights)
+        unfitted = (one.sums * other.sums) @ self._estimand.squared_weights
+        return np.asarray(total + _CANCELLED * unfitted)
 
     @property
     def _restriction(self) -> Floats:
