@@ -13,6 +13,7 @@ from statsmodels.tools.numdiff import approx_fprime
 
 import zamrobust as zr
 from zamrobust.models.derived.increasing_functions import FUNCTIONS
+from zamrobust.models.derived.smooth_function import SmoothFunction
 from zamrobust.question.expression_parser import parse_expression
 from zamrobust.question.quantity import Contrast, resolve_expression
 
@@ -188,6 +189,10 @@ def test_a_constant_keeps_every_proof(frame):
         ("pnorm(a) - pnorm(b)", -1, 0),
         ("a^2 + b^2", 0, 1),
         ("a^-2", 0, 1),
+        ("a * a", 0, 1),
+        ("-2 * a * b * a * b", 0, -1),
+        ("(a - b) * (b - a)", 0, -1),
+        ("(a + 1) * (a + 1) + b * tanh(b)", 0, 1),
         ("sqrt(a^2)", 0, 1),
         ("log(1 + exp(b))", 0, 1),
         ("tanh(b) * tanh(a)", 1, 0),
@@ -224,3 +229,43 @@ def test_a_relative_effect_in_the_national_supported_work_experiment():
         expected = treated / control - 1, treated / control * np.hypot(*errors)
         assert np.allclose([finding.estimate, finding.se], expected)
     assert audit["sign"].exact
+
+
+def random_expression(rng, depth):
+    if not depth:
+        return rng.choice(["a", "b", "(a - 2*b)", "(b + 0.5)", "(-3*a)"])
+    left, right = (random_expression(rng, rng.integers(depth)) for _ in range(2))
+    forms = [
+        f"({left} {rng.choice([*'+*/*/'])} {right})",
+        f"({left}^{rng.choice([-2, -1, -0.5, 0.5, 2, 3])})",
+        f"{rng.choice(['exp', 'log', 'log1p', 'sqrt', 'tanh', 'plogis', 'qnorm'])}({left})",
+        f"(0.3 - 2*{left})",
+    ]
+    return rng.choice(forms, p=[0.4, 0.2, 0.3, 0.1])
+
+
+def test_an_expression_stays_in_reach_and_crosses_a_level_only_with_a_contrast(frame):
+    model, rng, crossed = zr.ols("y ~ 0 + a + b", frame).host.model, np.random.default_rng(0), 0
+    functions = {"plogis": special.expit, "qnorm": special.ndtri, **vars(np)}
+    for _ in range(150):
+        text, points = random_expression(rng, 3), rng.normal(size=(2, 60))
+        try:
+            function = SmoothFunction(model, parse_expression(text, ["a", "b"]))
+        except zr.DegenerateFitError:
+            continue
+        with np.errstate(all="ignore"):
+            values = eval(text.replace("^", "**"), functions, {"a": points[0], "b": points[1]})
+        points, values = points[:, np.isfinite(values)], values[np.isfinite(values)]
+        least, most = function.reach()
+        assert ((least - 1e-9 <= values) & (values <= most + 1e-9)).all(), text
+        for level in (0.0, rng.normal()):
+            if (crossings := function.crossings(level)) is None:
+                continue
+            leaves = function.contrasts.given @ points
+            sides = np.array([weights @ leaves > at for weights, at in crossings])
+            sides = sides.reshape(len(crossings), len(values))
+            parted = (sides[:, :, None] != sides[:, None]).any(axis=0)
+            opposite = (values[:, None] > level) & (values < level)
+            assert parted[opposite].all(), (text, level)
+            crossed += opposite.any()
+    assert crossed > 30

@@ -11,7 +11,7 @@ from zamrobust._util.progress import progress
 from zamrobust.arrays import NO_ROWS, Ints
 from zamrobust.auditing import describe_set, run_audit
 from zamrobust.errors import InputError
-from zamrobust.question.all_targets import AllTargets, CommonEstimand, Member
+from zamrobust.question.all_targets import EVERY_TARGET, CommonEstimand, Member
 from zamrobust.question.corrections import Correction
 from zamrobust.question.family import FamilyEstimand
 from zamrobust.question.findings import CommonFinding, Dropped, Finding, UnitName
@@ -102,11 +102,11 @@ def _adjusted(correction: Correction | None, fits: Mapping[str, Any]) -> dict[st
 
 
 def _search(estimand: CommonEstimand, units: Units, limit: int, needs: list[_Need]) -> Ints | None:
-    goal = AllTargets(estimand.members[0].target.name)
     with progress("Searching for a common set") as bar:
-        refits = Refits(estimand, units, [goal], limit, bar.update)
-        search_common(refits, goal, [it.known for it in needs], max(it.bound for it in needs))
-    return refits.best.get(goal)
+        refits = Refits(estimand, units, [EVERY_TARGET], limit, bar.update)
+        floor = max(it.bound for it in needs)
+        search_common(refits, EVERY_TARGET, [it.known for it in needs], floor)
+    return refits.best.get(EVERY_TARGET)
 
 
 def _dropped_rows(overlap: Overlap, chosen: Ints, refits: list[Dropped]) -> pd.Index:

@@ -4,7 +4,6 @@ The estimand's rows are the units of all the fits, be they rows or groups.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +12,10 @@ from zamrobust.arrays import NO_ROWS, Floats, Ints, largest
 from zamrobust.errors import DegenerateFitError
 from zamrobust.models.base import BaseSolution, Estimand, RowEffects, ScoreMix
 from zamrobust.question.question import Question
-from zamrobust.question.targets import Target
+from zamrobust.question.targets import CrossNull, Target
+
+EVERY_TARGET = CrossNull("every target", -1)
+"""The largest margin falls below zero. The margins already include each audit's tolerance."""
 
 
 class Member:
@@ -130,26 +132,3 @@ class CommonEstimand(Estimand):
     def high_leverage(self) -> Ints:
         rows = [it.ids[it.units.holding(it.estimand.high_leverage)] for it in self.members]
         return np.unique(np.concatenate(rows))
-
-
-@dataclass(frozen=True)
-class AllTargets(Target):
-    """Every audit meets its own target. The margins already include each one's tolerance."""
-
-    name: str
-    needs_se = False
-
-    def margin(self, solution: BaseSolution) -> float:
-        return solution.estimate
-
-    def tolerance(self, solution: BaseSolution) -> float:
-        return 1e-12
-
-    def score_mix(self, solution: BaseSolution) -> ScoreMix:
-        return ScoreMix(1.0)
-
-    def gains(self, solution: BaseSolution, effects: RowEffects, factors: Floats) -> Floats:
-        return factors * effects.estimate
-
-    def value_at(self, margin: float) -> float:
-        return margin

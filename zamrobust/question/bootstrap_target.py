@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from zamrobust.models.linear.wild_bootstrap import BootstrapEstimand
-from zamrobust.question.targets import CrossNull, NullTarget, Target, named_target
+from zamrobust.question.targets import NullTarget, Target, named_target
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,16 +16,10 @@ class BootstrapTarget(NullTarget):
 
     estimand: BootstrapEstimand
     loses: bool
-    flips: bool
 
     @property
     def multiplications(self) -> float:
         return self.estimand.draw_work
-
-    @property
-    def implied(self) -> tuple[Target, ...]:
-        sign = CrossNull("sign", self.direction, self.level, self.null, self.full_se)
-        return (sign,) if self.flips else ()
 
     def _side_decides(self, solution: Any) -> bool:
         """Whether the estimate is on the other side of the null from the significance at stake."""

@@ -13,6 +13,7 @@ from zamrobust.models.derived.expression_tree import (
     Node,
     add,
     call,
+    constant,
     multiply,
     power,
     scaled,
@@ -35,6 +36,10 @@ def coefficient_at(word: str, names: Sequence[str]) -> int | None:
     if matches and names.count(matches[0]) > 1:
         raise InputError(f"More than one coefficient is named {word!r}.")
     return names.index(matches[0]) if matches else None
+
+
+def _leaf(at: int, names: Sequence[str]) -> Linear:
+    return Linear(1.0 * (np.arange(len(names)) == at))
 
 
 class _Parser:
@@ -85,7 +90,8 @@ class _Parser:
     def _product(self) -> Node:
         node = self._signed()
         while symbol := self._take("*", "/"):
-            node = self._counted(multiply(node, power(self._signed(), -1 if symbol == "/" else 1)))
+            factor = power(self._signed(), constant(-1 if symbol == "/" else 1))
+            node = self._counted(multiply(node, factor))
         return node
 
     def _signed(self) -> Node:
@@ -135,14 +141,13 @@ class _Parser:
 
     def _operand(self) -> Node:
         self.at = len(self.text) - len(self.text[self.at :].lstrip())
-        end, weights = self._extent(), np.zeros(len(self.names))
+        end = self._extent()
         word = self.text[self.at : end].strip()
         if (found := self._coefficient(word, end)) is not None:
-            weights[found] = 1
-            return Linear(weights)
+            return _leaf(found, self.names)
         if _NUMBER.fullmatch(word):
             self.at = end
-            return Linear(weights, float(word))
+            return constant(float(word))
         if self._take("("):
             return self._bracketed()
         called = _CALL.match(word)
@@ -164,7 +169,7 @@ class _Parser:
 def parse_expression(text: str, names: Sequence[str]) -> Node:
     """The tree of an expression. If that is linear, it is a single `Linear`."""
     if (found := coefficient_at(text, names)) is not None:
-        return Linear(1.0 * (np.arange(len(names)) == found))
+        return _leaf(found, names)
     with np.errstate(all="ignore"):
         tree = _Parser(text, names).whole()
     for leaf in tree.walk():

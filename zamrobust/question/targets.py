@@ -12,6 +12,7 @@ from zamrobust.arrays import Floats
 from zamrobust.errors import DegenerateFitError, InputError
 from zamrobust.models.base import BaseSolution, Estimand, RowEffects, ScoreMix, critical_value
 from zamrobust.models.derived.delta_method import DerivedEstimand
+from zamrobust.models.derived.wald import Threshold
 
 TARGETS = ("sign", "significance", "both")
 """Those that are audited by default."""
@@ -86,8 +87,15 @@ class NullTarget(Target):
     null: float = 0.0
     full_se: float = 0.0
     """The scale of a tie, in a refit that has no standard error of its own."""
+    flips: bool = False
+    """Whether it asks for significance on the other side of the null."""
 
     needs_se: ClassVar[bool] = True
+
+    @property
+    def implied(self) -> tuple[Target, ...]:
+        sign = CrossNull("sign", self.direction, self.level, self.null, self.full_se)
+        return (sign,) if self.flips else ()
 
     @abstractmethod
     def _reach(self, solution: BaseSolution) -> float:
@@ -124,15 +132,19 @@ class NullTarget(Target):
         return self.null - self.direction * margin
 
 
+@dataclass(frozen=True)
 class IntervalTarget(NullTarget):
     """Its critical value depends on the degrees of freedom alone, as the proofs require."""
+
+    threshold: Threshold | None = None
+    """A Wald test's, in place of the t test's critical value."""
 
     _end: ClassVar[int]
     """The end that must pass: −1 for the leading one, 1 for the trailing one, 0 for neither."""
 
     def critical(self, dof: float) -> float:
         """The interval's half-width, in standard errors."""
-        return critical_value(self.level, dof)
+        return self.threshold.root(dof) if self.threshold else critical_value(self.level, dof)
 
     def _reach(self, solution: BaseSolution) -> float:
         return self._end * self.critical(solution.dof)
@@ -169,18 +181,10 @@ class LoseSignificance(IntervalTarget):
     _end = -1
 
 
-@dataclass(frozen=True)
 class GainSignificance(IntervalTarget):
     """The whole interval passes the null."""
 
     _end = 1
-    flips: bool = False
-    """Whether the estimate starts on the other side."""
-
-    @property
-    def implied(self) -> tuple[Target, ...]:
-        sign = CrossNull("sign", self.direction, self.level, self.null, self.full_se)
-        return (sign,) if self.flips else ()
 
 
 def half_way(estimate: float, null: float) -> float:

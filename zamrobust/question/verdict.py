@@ -1,17 +1,14 @@
 """The one target of a test: its verdict changes, in whichever direction is open."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from scipy.special import chdtri, fdtri
 
 from zamrobust.arrays import Floats
 from zamrobust.models.base import BaseSolution, Estimand, RowEffects, ScoreMix
-from zamrobust.models.derived.wald import WaldEstimand, WaldRule, WaldSolution
+from zamrobust.models.derived.wald import Threshold, WaldEstimand, WaldSolution
 from zamrobust.question.targets import (
     TIE,
     GainSignificance,
@@ -25,52 +22,13 @@ _MONOTONE_LEVEL = 0.75
 
 
 @dataclass(frozen=True)
-class Threshold:
-    """What a Wald statistic must pass: the critical value at `level`, or a `fixed` value of F."""
-
-    restrictions: int
-    rule: WaldRule
-    level: float
-    fixed: float | None = None
-
-    def root(self, t_dof: float) -> float:
-        """The threshold for the root of W, in a fit whose t has these degrees of freedom."""
-        if self.fixed is not None:
-            return math.sqrt(self.restrictions * self.fixed)
-        return _critical_root(self.restrictions, self.level, max(self.rule.dof(t_dof), 1))
-
-
-@lru_cache(maxsize=1024)
-def _critical_root(count: int, level: float, dof: float) -> float:
-    return math.sqrt(
-        chdtri(count, 1 - level) if np.isinf(dof) else count * fdtri(count, dof, level)
-    )
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Thresholded(IntervalTarget):
-    threshold: Threshold
-
-    def critical(self, dof: float) -> float:
-        return self.threshold.root(dof)
-
-
-@dataclass(frozen=True, kw_only=True)
-class _FallBelow(_Thresholded, LoseSignificance):
-    """One combination's signed t statistic falls below the threshold."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class _RiseAbove(_Thresholded, GainSignificance):
-    """One combination's t statistic passes the threshold, on one side."""
-
-
-@dataclass(frozen=True)
 class Verdict(Target):
     """The statistic passes the threshold. Margins are on the scale of a t statistic."""
 
     test: WaldEstimand
     threshold: Threshold
+    rejects: bool
+    """Whether the statistic must fall below the threshold. If not, it must rise above."""
 
     name = "significance"
     needs_se = True
@@ -78,18 +36,13 @@ class Verdict(Target):
     def _critical(self, solution: Any) -> float:
         return self.threshold.root(solution.strongest.dof)
 
-    @property
-    def rejects(self) -> bool:
-        """Whether the full sample's statistic is above the threshold."""
-        return self.test.full.root > self._critical(self.test.full)
-
     def _side(self, solution: BaseSolution, null: Any, direction: int) -> IntervalTarget:
         """The same change of verdict in one combination of the restrictions."""
         common = self.name, direction, self.threshold.level, float(null), solution.se
         if self.rejects:
-            return _FallBelow(*common, threshold=self.threshold)
+            return LoseSignificance(*common, threshold=self.threshold)
         flips = direction * (solution.estimate - null) < 0
-        return _RiseAbove(*common, flips=bool(flips), threshold=self.threshold)
+        return GainSignificance(*common, flips=bool(flips), threshold=self.threshold)
 
     def _nearest(self, solution: WaldSolution) -> IntervalTarget:
         null = solution.weights @ self.test.values
@@ -141,9 +94,3 @@ class Verdict(Target):
             solution = full.fit.along(weights)
             for direction in (1, -1):
                 yield self._side(solution, weights @ values, direction), solution
-
-
-class NoRejection(Verdict):
-    """The statistic is below the threshold, on whichever side the full sample's is."""
-
-    rejects = True

@@ -15,14 +15,14 @@ from zamrobust.errors import InputError, NotEstimableError
 from zamrobust.formula.tokens import split
 from zamrobust.models.base import BaseSolution
 from zamrobust.models.contrasts import Contrasts
-from zamrobust.models.derived.wald import WaldEstimand
+from zamrobust.models.derived.wald import Threshold, WaldEstimand
 from zamrobust.question.findings import WaldTest
 from zamrobust.question.fitted import Fitted
 from zamrobust.question.quantity import Contrast, Quantity, resolve_contrast
 from zamrobust.question.question import Question, Settings
 from zamrobust.question.targets import ALL_TARGETS, TARGETS, Target
 from zamrobust.question.units import Units
-from zamrobust.question.verdict import NoRejection, Threshold, Verdict
+from zamrobust.question.verdict import Verdict
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,19 +30,18 @@ class WaldQuestion(Question):
     estimand: WaldEstimand
     below: float | None
 
-    @cached_property
+    @property
     def _verdict(self) -> Verdict:
         test = self.estimand
-        return Verdict(
-            test, Threshold(len(test.values), test.rule, self.settings.level, self.below)
-        )
+        threshold = Threshold(len(test.values), test.rule, self.settings.level, self.below)
+        return Verdict(test, threshold, test.full.root > threshold.root(test.full.strongest.dof))
 
     @cached_property
     def targets(self) -> list[Target]:
         return [self._verdict]
 
     def insignificance(self, solution: BaseSolution, level: float) -> Target:
-        return NoRejection(self.estimand, replace(self._verdict.threshold, level=level))
+        return Verdict(self.estimand, self._verdict.threshold._replace(level=level), rejects=True)
 
     @property
     def test(self) -> WaldTest:

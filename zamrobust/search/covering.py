@@ -10,7 +10,8 @@ import numpy as np
 from scipy.optimize import linprog
 
 from zamrobust.arrays import Floats, Ints, largest
-from zamrobust.question.all_targets import AllTargets, CommonSolution
+from zamrobust.question.all_targets import CommonSolution
+from zamrobust.question.targets import Target
 from zamrobust.search.refits import Refits, Trial
 from zamrobust.search.restarts import Search
 
@@ -78,7 +79,7 @@ def _settled(refits: Refits, count: int) -> Trial:
     return trial
 
 
-def search_common(refits: Refits, target: AllTargets, known: Sequence[Ints], floor: int) -> None:
+def search_common(refits: Refits, target: Target, known: Sequence[Ints], floor: int) -> None:
     """Leaves its best set in `refits.best`. `known` has each audit's own set, empty if none."""
     if floor > refits.limit:
         return

@@ -29,19 +29,18 @@ class Jet(NamedTuple):
 
 
 Jets = Mapping["Node", Jet]
+Ranges = Mapping["Node", Floats]
+"""The least and the greatest value of each node."""
 Walls = list[tuple[dict["Linear", float], float]]
 """Weighted sums of leaves, each with a value that the sum may cross."""
 
 
 class Node(ABC):
-    @property
-    def parts(self) -> tuple["Node", ...]:
-        return tuple(it for it in vars(self).values() if isinstance(it, Node))
-
     def walk(self) -> Iterator["Node"]:
         """Each node after its parts."""
-        for part in self.parts:
-            yield from part.walk()
+        for part in vars(self).values():
+            if isinstance(part, Node):
+                yield from part.walk()
         yield self
 
     @abstractmethod
@@ -49,8 +48,8 @@ class Node(ABC):
         """This node's jet, from those of its parts."""
 
     @abstractmethod
-    def reach(self) -> Floats:
-        """Values whose least and greatest enclose all that the node can take."""
+    def reach(self, known: Ranges) -> Floats:
+        """Values whose least and greatest enclose all that it can take, from its parts' ranges."""
 
     def walls(self, level: float) -> Walls | None:
         """The node can cross this level only if one of these is crossed. None if unknown."""
@@ -65,8 +64,8 @@ class Linear(Node):
     def jet(self, known: Jets) -> Jet:
         return known[self]
 
-    def reach(self) -> Floats:
-        return np.array([-np.inf, np.inf] if self.weights.any() else [self.constant])
+    def reach(self, known: Ranges) -> Floats:
+        return known.get(self, np.array([-np.inf, np.inf]))
 
     def walls(self, level: float) -> Walls:
         return [({self: 1.0}, level)]
@@ -82,8 +81,8 @@ class Scaled(Node):
         inner = known[self.inner]
         return inner.chain(self.factor * inner.value + self.constant, self.factor, 0)
 
-    def reach(self) -> Floats:
-        return _products(self.inner.reach(), np.array([self.factor])) + self.constant
+    def reach(self, known: Ranges) -> Floats:
+        return _products(known[self.inner], np.array([self.factor])) + self.constant
 
     def walls(self, level: float) -> Walls | None:
         return self.inner.walls((level - self.constant) / self.factor) if self.factor else None
@@ -97,8 +96,8 @@ class Sum(Node):
     def jet(self, known: Jets) -> Jet:
         return Jet(*(a + b for a, b in zip(known[self.left], known[self.right], strict=True)))
 
-    def reach(self) -> Floats:
-        return _ends(self.left.reach()) + _ends(self.right.reach())
+    def reach(self, known: Ranges) -> Floats:
+        return known[self.left] + known[self.right]
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,8 +114,8 @@ class Power(Node):
             x**power, power * x ** (power - 1), power * (power - 1) * x ** (power - 2)
         )
 
-    def reach(self) -> Floats:
-        low, high = _ends(self.base.reach()).clip(0 if self.exponent % 1 else -np.inf)
+    def reach(self, known: Ranges) -> Floats:
+        low, high = known[self.base].clip(0 if self.exponent % 1 else -np.inf)
         # A negative power goes to a different infinity on each side of zero.
         bases = [low or 0.0, high or -0.0, *([-0.0, 0.0] if low < 0 < high else [])]
         return np.power(bases, self.exponent)
@@ -144,8 +143,8 @@ class Product(Node):
         hessian = a.value * b.hessian + b.value * a.hessian + outer + outer.T
         return Jet(a.value * b.value, a.value * b.gradient + b.value * a.gradient, hessian)
 
-    def reach(self) -> Floats:
-        return _products(self.left.reach(), self.right.reach())
+    def reach(self, known: Ranges) -> Floats:
+        return _products(known[self.left], known[self.right])
 
     def walls(self, level: float) -> Walls | None:
         if not level:
@@ -168,9 +167,9 @@ class FunctionCall(Node):
             raise NotEstimableError(f"it takes {self.name}() of {inner.value:.4g}.")
         return inner.chain(function.value(inner.value), *function.slopes(inner.value))
 
-    def reach(self) -> Floats:
+    def reach(self, known: Ranges) -> Floats:
         function = FUNCTIONS[self.name]
-        return np.asarray(function.value(self.argument.reach().clip(*function.domain)))
+        return np.asarray(function.value(known[self.argument].clip(*function.domain)))
 
     def walls(self, level: float) -> Walls | None:
         inner = FUNCTIONS[self.name].inverse(np.float64(level))
@@ -178,13 +177,9 @@ class FunctionCall(Node):
         return self.argument.walls(float(inner)) if np.isfinite(inner) else []
 
 
-def _ends(values: Floats) -> Floats:
-    return np.array([values.min(), values.max()])
-
-
 def _products(left: Floats, right: Floats) -> Floats:
     """The products of two ranges' ends. Infinity is never attained, so zero times it is zero."""
-    products = np.outer(_ends(left), _ends(right)).ravel()
+    products = np.outer(left, right).ravel()
     return np.where(np.isnan(products), 0, products)
 
 
@@ -192,23 +187,21 @@ def _together(parts: list[Walls | None]) -> Walls | None:
     return None if None in parts else [wall for part in parts for wall in part or ()]
 
 
-def _number(node: Node | float) -> float | None:
-    if not isinstance(node, Node):
-        return node
+def constant(value: float) -> Linear:
+    """Its one weight broadcasts to any number of coefficients."""
+    return Linear(np.zeros(1), float(value))
+
+
+def _number(node: Node) -> float | None:
     return node.constant if isinstance(node, Linear) and not node.weights.any() else None
 
 
-def _constant(like: Node, value: float) -> Linear:
-    leaf = next(node for node in like.walk() if isinstance(node, Linear))
-    return Linear(np.zeros(len(leaf.weights)), float(value))
-
-
-def scaled(node: Node, factor: float, constant: float = 0.0) -> Node:
+def scaled(node: Node, factor: float, shift: float = 0.0) -> Node:
     if isinstance(node, Linear):
-        return Linear(factor * node.weights, factor * node.constant + constant)
-    if not np.isfinite([factor, constant]).all():
-        return _constant(node, np.nan)
-    return node if (factor, constant) == (1, 0) else Scaled(node, factor, constant)
+        return Linear(factor * node.weights, factor * node.constant + shift)
+    if not np.isfinite([factor, shift]).all():
+        return constant(np.nan)
+    return node if (factor, shift) == (1, 0) else Scaled(node, factor, shift)
 
 
 def add(left: Node, right: Node) -> Node:
@@ -229,17 +222,15 @@ def multiply(left: Node, right: Node) -> Node:
 
 def call(name: str, argument: Node) -> Node:
     if (number := _number(argument)) is not None:
-        return _constant(argument, FUNCTIONS[name].value(number))
+        return constant(FUNCTIONS[name].value(number))
     return FunctionCall(name, argument)
 
 
-def power(base: Node, exponent: Node | float) -> Node:
-    number, fixed = _number(exponent), _number(base)
-    if number is None:
-        assert isinstance(exponent, Node)
+def power(base: Node, exponent: Node) -> Node:
+    if (number := _number(exponent)) is None:
         return call("exp", multiply(exponent, call("log", base)))
-    if fixed is not None:
-        return _constant(base, np.float64(fixed) ** number)
+    if (fixed := _number(base)) is not None:
+        return constant(np.float64(fixed) ** number)
     if not (number and np.isfinite(number)):
-        return _constant(base, np.nan if number else 1)
-    return base if number == 1 else Power(base, float(number))
+        return constant(np.nan if number else 1)
+    return base if number == 1 else Power(base, number)

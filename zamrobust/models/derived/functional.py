@@ -36,6 +36,17 @@ class Tangent(HoldsRowArrays):
         return 0.0
 
 
+class CurvedTangent(Tangent):
+    """From φ's value, gradient and Hessian at the estimates, where no row's weight enters it."""
+
+    def __init__(self, estimates: Floats, value: float, gradient: Floats, hessian: Floats) -> None:
+        self.offset = float(value - gradient @ estimates)
+        self.gradient, self._hessian = gradient, hessian
+
+    def bend(self, direction: Floats) -> Floats:
+        return np.asarray(self._hessian @ direction)
+
+
 class Functional(ABC):
     """The function φ. It must pickle, since audits travel between processes."""
 

@@ -15,7 +15,7 @@ import numpy as np
 from zamrobust.arrays import NO_ROWS, Floats, Ints, zeroed
 from zamrobust.errors import DegenerateFitError
 from zamrobust.models.contrasts import Contrasts, JointFit
-from zamrobust.models.derived.functional import Crossings, Functional, Tangent
+from zamrobust.models.derived.functional import Crossings, CurvedTangent, Functional, Tangent
 from zamrobust.models.derived.row_averages import absent_rows, kept_shares, maximum_of, sign_of_one
 from zamrobust.models.glm.families import Binomial
 from zamrobust.models.glm.index_limits import index_limits
@@ -47,19 +47,19 @@ class MeanEffect(Functional):
     starts: Floats | None
     """For a discrete change, the columns' values before it."""
     weights: Floats
-    offset: Floats | float
+    offset: Floats | float = 0.0
     """The part of p that has no coefficient."""
     offset_steps: Floats | float = 0.0
     """The part of q that has no coefficient."""
     scale: float = 1.0
     of_log: bool = False
     """Whether the effect is on the logarithm of the mean."""
-    at_mean: bool = False
-    """Whether it is the effect on the average row, in place of the average effect."""
+    at: str = "overall"
+    """The average effect, or that at one point: the rows' `"mean"`, `"median"` or `"zero"`."""
 
     def __post_init__(self) -> None:
         self.contrasts = Contrasts(self.model, np.eye(self.model.n_params))
-        self.row_cost = 40 + 6 * self.model.n_params
+        self.row_cost, self.at_mean = 40 + 6 * self.model.n_params, self.at == "mean"
         own = self.model.regressors[:, self.columns]
         self._moves = None if self.starts is None else self.starts - own
 
@@ -113,7 +113,24 @@ class MeanEffect(Functional):
         return Contrasts(model, self.contrasts.given)
 
     def tangent(self, fit: JointFit) -> Tangent:
-        return _EffectTangent(self, fit)
+        return self._at_point(fit) if self.at in ("median", "zero") else _EffectTangent(self, fit)
+
+    def _at_point(self, fit: JointFit) -> Tangent:
+        """A median has no derivative in a row's weight, so the scores hold it fixed."""
+
+        def point(values: Floats) -> Floats:
+            if self.at == "zero":
+                return np.asarray(1.0 * (np.ptp(values, axis=0) == 0))
+            return np.asarray(np.median(np.delete(values, absent_rows(fit), axis=0), axis=0))
+
+        move = point(self.steps) @ np.eye(self.model.n_params)[self.columns]
+        axes = np.array([point(self.model.regressors), move])
+        coefficients = maximum_of(fit).coefficients
+        h, p, q, pp, pq, qq = np.hstack(self.partials(*(axes @ coefficients)[:, None]))
+        if not np.isfinite([h, p, q]).all():
+            raise DegenerateFitError("The model's mean is not defined at this point.")
+        hessian = axes.T @ np.array([[pp, pq], [pq, qq]]) @ axes
+        return CurvedTangent(coefficients, h, np.array([p, q]) @ axes, hessian)
 
     def reach(self) -> tuple[float, float]:
         is_change = self.starts is not None and not self.of_log

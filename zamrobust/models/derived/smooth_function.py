@@ -1,5 +1,8 @@
 """A smooth function of the coefficients alone."""
 
+from collections.abc import Iterator
+from itertools import product
+
 import numpy as np
 
 from zamrobust.arrays import NO_ROWS, Floats
@@ -7,19 +10,24 @@ from zamrobust.errors import DegenerateFitError, NotEstimableError
 from zamrobust.models.base import Model
 from zamrobust.models.contrasts import Contrasts, JointFit
 from zamrobust.models.derived.expression_tree import Jet, Linear, Node, Power
-from zamrobust.models.derived.functional import Crossings, Functional, Tangent
+from zamrobust.models.derived.functional import Crossings, CurvedTangent, Functional, Tangent
 
 _ZERO = 1e-11
 """A denominator that has shrunk by this factor is zero, and its sign is that of rounding."""
+_MOST_SPLITS = 6
+"""Each repeated contrast doubles the cases in which the range is worked out."""
 
 
-class _ExpressionTangent(Tangent):
-    def __init__(self, jet: Jet, estimates: Floats, denominators: tuple[float, ...]) -> None:
-        self.offset = float(jet.value - jet.gradient @ estimates)
-        self.gradient, self.denominators, self._hessian = jet.gradient, denominators, jet.hessian
-
-    def bend(self, direction: Floats) -> Floats:
-        return np.asarray(self._hessian @ direction)
+def _by_signs(leaves: list[Linear]) -> Iterator[dict[Node, Floats]]:
+    """Ranges for the leaves that are multiples of one another: a case for each pattern of signs."""
+    multiples: dict[tuple[float, ...], dict[Node, float]] = {}
+    for leaf in leaves:
+        factor = leaf.weights[leaf.weights != 0][0]
+        multiples.setdefault((*leaf.weights / factor, leaf.constant / factor), {})[leaf] = factor
+    repeated = [it for it in multiples.values() if len(it) > 1][:_MOST_SPLITS]
+    for ends in product([-np.inf, np.inf], repeat=len(repeated)):
+        pairs = zip(repeated, ends, strict=True)
+        yield {leaf: np.array([0, end * it[leaf]]) for it, end in pairs for leaf in it}
 
 
 class SmoothFunction(Functional):
@@ -46,13 +54,19 @@ class SmoothFunction(Functional):
             jets[node] = jet = node.jet(jets)
         if not all(np.isfinite(part).all() for part in jet):
             raise DegenerateFitError("The expression or its derivative overflows.")
-        denominators = tuple(float(jets[power.base].value) for power in self._zeros)
-        return _ExpressionTangent(jet, fit.estimates, denominators)
+        tangent = CurvedTangent(fit.estimates, *jet)
+        tangent.denominators = tuple(float(jets[power.base].value) for power in self._zeros)
+        return tangent
 
     @np.errstate(all="ignore")
     def reach(self) -> tuple[float, float]:
-        values = self._nodes[-1].reach()
-        return float(values.min()), float(values.max())
+        ends = []
+        for known in _by_signs(self._leaves):
+            for node in self._nodes:
+                known[node] = np.sort(node.reach(known))[[0, -1]]
+            ends.append(known[node])
+        # NaN comes from signs with which the expression is undefined.
+        return float(np.fmin.reduce(ends, None)), float(np.fmax.reduce(ends, None))
 
     @np.errstate(all="ignore")
     def crossings(self, null: float) -> Crossings | None:

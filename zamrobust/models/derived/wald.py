@@ -6,11 +6,11 @@ the scores of that one combination's t², with a held fixed.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, fdtrc
+from scipy.special import chdtrc, chdtri, fdtrc, fdtri
 
 from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints
 from zamrobust.errors import NotEstimableError
@@ -35,6 +35,27 @@ class WaldRule(NamedTuple):
     def dof(self, t_dof: float) -> float:
         """The denominator's degrees of freedom; infinite for chi-squared."""
         return t_dof - self.lost_dof if self.uses_f else np.inf
+
+
+@lru_cache(maxsize=1024)
+def _critical_root(count: int, level: float, dof: float) -> float:
+    wald = chdtri(count, 1 - level) if np.isinf(dof) else count * fdtri(count, dof, level)
+    return float(np.sqrt(wald))
+
+
+class Threshold(NamedTuple):
+    """What a Wald statistic must pass: the critical value at `level`, or a `fixed` value of F."""
+
+    restrictions: int
+    rule: WaldRule
+    level: float
+    fixed: float | None = None
+
+    def root(self, t_dof: float) -> float:
+        """The threshold for the root of W, in a fit whose t has these degrees of freedom."""
+        if self.fixed is not None:
+            return float(np.sqrt(self.restrictions * self.fixed))
+        return _critical_root(self.restrictions, self.level, max(self.rule.dof(t_dof), 1))
 
 
 def _covariance(fit: JointFit) -> Floats:

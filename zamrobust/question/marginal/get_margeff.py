@@ -8,7 +8,6 @@ from zamrobust.errors import ReproductionError
 from zamrobust.models.base import Estimand
 from zamrobust.models.derived.functional import Functional
 from zamrobust.models.derived.mean_effects import MeanEffect
-from zamrobust.models.derived.point_effects import PointEffect
 from zamrobust.models.glm.likelihood_model import LikelihoodModel
 from zamrobust.question.fitted import Fitted
 from zamrobust.question.quantity import Quantity, derived_estimand
@@ -34,8 +33,6 @@ class ColumnEffect(Quantity):
     def _functional(self, model: LikelihoodModel) -> Functional:
         columns = np.array([self.column])
         of_log, by_log = self.method.startswith("ey"), self.method.endswith("ex")
-        if self.at in ("median", "zero"):
-            return PointEffect(model, self.column, self.at == "median", of_log, by_log)
         own, ones = model.regressors[:, columns], np.ones((model.nobs, 1))
         steps, starts, scale = own if by_log else ones, None, 1.0
         if self.is_dummy:
@@ -44,15 +41,7 @@ class ColumnEffect(Quantity):
             steps, starts, scale = 2 * ones, own - 1, 0.5
         # statsmodels leaves out both weights and offsets.
         return MeanEffect(
-            model,
-            columns,
-            steps,
-            starts,
-            ones[:, 0],
-            0.0,
-            scale=scale,
-            of_log=of_log,
-            at_mean=self.at == "mean",
+            model, columns, steps, starts, ones[:, 0], scale=scale, of_log=of_log, at=self.at
         )
 
     def estimand(self, fitted: Fitted) -> Estimand:
