@@ -146,8 +146,8 @@ class Likelihood:
     def is_separated(self) -> bool:
         return not np.array_equal(self.whole.weights, self.weights)
 
-    def _newton(self, weights: Floats) -> Newton:
-        return Newton(self.family, self.rows.outcome, self.factors, weights)
+    def _newton(self, weights: Floats, axes: Floats) -> Newton:
+        return Newton(self.family, self.rows.outcome, self.factors, weights, axes)
 
     def _matched(self, weights: Floats, index: Floats) -> Floats:
         """Poisson's effects have a closed form, given everything else."""
@@ -162,11 +162,11 @@ class Likelihood:
             cause = "the effects leave the regressors no variation, or " if self.factors else ""
             raise SeparatedError(f"No coefficient has a finite estimate, as {cause}{SEPARATED}")
         axes, fitted = span.axes(), np.where(span.weights > 0, index - self.rows.offset, 0)
-        coordinates, newton = (span.weights * fitted) @ axes, self._newton(span.weights)
+        coordinates, newton = (span.weights * fitted) @ axes, self._newton(span.weights, axes)
         if not (span.absorber and is_fitted):
             index = span.fitted(fitted) + self.rows.offset
         point = newton.point(coordinates, self._matched(span.weights, index))
-        return self._maximize(span, newton.steps(point, newton.information(axes, point)), point)
+        return self._maximize(span, newton.steps(point, newton.information(point)), point)
 
     def _maximize(self, span: KeptDesign, steps: Iterator[Step], point: Point) -> Maximum:
         """Follows Newton's steps, and starts again without any rows that they show separated."""
@@ -206,11 +206,11 @@ class Likelihood:
         # Rows that are separated in the full sample are so in every part of it.
         weights = self._separation.varying(zeroed(whole.weights, dropped))
         if span := whole.span.narrowed(weights):
-            newton = self._newton(weights)
+            newton = self._newton(weights, whole.axes)
             point, arrived = newton.warm_start(whole.point, whole.observed)
             if not arrived and (index := self._matched(weights, point.index)) is not point.index:
                 point = newton.point(point.coordinates, index)
-            information = newton.information(whole.axes, point)
+            information = newton.information(point)
             if not self.factors or information.weakest > LEAST_KEPT * whole.observed.weakest:
                 # The levels that are left have the same rank under any positive weights.
                 span = span._replace(absorber=information.absorber)

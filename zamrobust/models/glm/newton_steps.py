@@ -46,9 +46,14 @@ class Newton:
     """
 
     def __init__(
-        self, family: Family, outcome: Floats, factors: Sequence[Grouping], weights: Floats
+        self,
+        family: Family,
+        outcome: Floats,
+        factors: Sequence[Grouping],
+        weights: Floats,
+        axes: Floats,
     ) -> None:
-        self._family, self._outcome, self._factors = family, outcome, factors
+        self._family, self._outcome, self._factors, self._axes = family, outcome, factors, axes
         self._weights, self._ignored = weights, np.flatnonzero(weights == 0)
 
     def _weighted(self, values: Floats) -> Floats:
@@ -64,10 +69,8 @@ class Newton:
     def point(self, coordinates: Floats, index: Floats) -> Point:
         return Point(coordinates, index, self._family.terms(self._outcome, index))
 
-    def information(
-        self, axes: Floats, point: Point, earlier: InformationMatrix | None = None
-    ) -> InformationMatrix:
-        return InformationMatrix(axes, self._factors, self._weighted(point.terms.observed), earlier)
+    def information(self, at: Point, like: InformationMatrix | None = None) -> InformationMatrix:
+        return InformationMatrix(self._axes, self._factors, self._weighted(at.terms.observed), like)
 
     def warm_start(self, point: Point, borrowed: InformationMatrix) -> tuple[Point, bool]:
         """Steps from the maximum on more rows with its own information, and whether they arrived.
@@ -93,7 +96,7 @@ class Newton:
         scores, settled, drift = self._weighted(point.terms.score), False, 0.0
         for _ in range(_MOST_STEPS):
             if drift > (_CURRENT if settled else _STALE * information.is_costly):
-                information, drift = self.information(information.axes, point, information), 0.0
+                information, drift = self.information(point, information), 0.0
             if not information.weakest:
                 return
             if settled:
