@@ -5,6 +5,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import beta as beta_function
@@ -112,7 +113,8 @@ def test_efficiency(kind):
 def test_a_row_without_weight_is_a_null_player(seed):
     frame = sample(20, seed)
     frame.loc[frame.index[3], "w"] = 0
-    fit = zr.ols("y ~ x", frame, weights="w")
+    # Our own fits leave such a row out of the sample.
+    fit = smf.wls("y ~ x", frame, weights=frame.w).fit()
     values = valuation.shapley(fit, heldout=sample(9), permutations=20, seed=seed).values
     assert abs(values.iloc[3]) < 1e-12 < values.drop(values.index[3]).abs().min()
 

@@ -14,10 +14,10 @@ from zamrobust.hosts.effect_counts import Sizes, singletons
 from zamrobust.hosts.pyfixest.fixest_calls import in_fixed_order
 from zamrobust.hosts.pyfixest.fixest_covariance import FixestRules
 from zamrobust.models.covariance import Adjustment, Counts, Covariance
-from zamrobust.models.glm.effect_separation import ConstantLevels
 from zamrobust.models.glm.families import Family
 from zamrobust.models.glm.likelihood import Effects, Maximum, Observations
 from zamrobust.models.glm.likelihood_model import AbsorbedLikelihood, Classical
+from zamrobust.models.glm.separation import ConstantLevels
 from zamrobust.models.groups.grouping import Grouping
 
 

@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zamrobust.arrays import Bools, Floats, Ints, zeroed
+from zamrobust.arrays import Bools, Floats, Ints, ratio, zeroed
 from zamrobust.errors import DegenerateFitError, NotConvergedError, NotEstimableError
 from zamrobust.models.algebra.qr import Basis
 from zamrobust.models.fixed_effects.crosstabs import Factors
-from zamrobust.models.glm.effect_separation import EffectSeparation, matching_totals
 from zamrobust.models.glm.families import Family, PowerVariance
 from zamrobust.models.glm.information_matrix import InformationMatrix
 from zamrobust.models.glm.newton_steps import Newton, Point, Step
@@ -112,10 +111,7 @@ class Likelihood:
 
     @cached_property
     def _separation(self) -> Separation:
-        sides = self.family.sides(self.rows.outcome)
-        if self.factors:
-            return EffectSeparation(self.regressors, sides, self.factors)
-        return Separation(self.regressors, sides)
+        return Separation(self.regressors, self.family.sides(self.rows.outcome), self.factors)
 
     @cached_property
     def span(self) -> KeptDesign:
@@ -150,9 +146,18 @@ class Likelihood:
         return Newton(self.family, self.rows.outcome, self.factors, weights, axes)
 
     def _matched(self, weights: Floats, index: Floats) -> Floats:
-        """Poisson's effects have a closed form, given everything else."""
-        if self.factors and self.family == PowerVariance(1, log_link=True):
-            return matching_totals(self.factors, weights, self.rows.outcome, index)
+        """A Poisson index whose effects are shifted, a factor at a time, to fit each level's total.
+
+        Newton's method needs a step for each factor of e by which a level's mean must fall.
+        """
+        if not self.factors or self.family != PowerVariance(1, log_link=True):
+            return index
+        seen, due = weights * self.rows.outcome, weights * np.exp(np.where(weights > 0, index, 0))
+        for factor in self.factors:
+            scales = ratio(factor.sums(seen), factor.sums(due))
+            scales[~(np.isfinite(scales) & (scales > 0))] = 1
+            due *= scales[factor.codes]
+            index = index + np.log(scales)[factor.codes]
         return index
 
     @np.errstate(all="ignore")
@@ -178,7 +183,7 @@ class Likelihood:
                 for values in point.terms:
                     values[ignored] = np.where(np.abs(values[ignored]) < 1e50, values[ignored], 0)
                 return Maximum(span, point, step.information)
-            if step.length >= RUNAWAY and (rest := self._separation.shown_by(span, step)):
+            if step.length >= RUNAWAY and (rest := self._separation.shown_by(span, step.change)):
                 break
         else:
             rest = self._separation.search(span, point.terms.score)

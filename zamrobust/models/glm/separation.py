@@ -5,28 +5,24 @@ leaves all others where they are. The likelihood then has its supremum at infini
 the other rows identify tends to its value in the fit without the separated rows.
 """
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints, zeroed
-from zamrobust.models.algebra.qr import (
-    Basis,
-    column_norms,
-    find_basis,
-    gather,
-    triangle,
-    weighted_gram,
-)
-from zamrobust.models.extremes.degenerate_fits import require_true_rank
+from zamrobust.models.algebra.qr import Basis, column_norms, find_basis, triangle, weighted_gram
+from zamrobust.models.extremes.degenerate_fits import balancing_weights, require_same_rank
 from zamrobust.models.fixed_effects.absorb import Absorber
-from zamrobust.models.glm.newton_steps import Step
+from zamrobust.models.groups.grouping import Grouping
 
 RUNAWAY = 0.1
 """A smaller Newton step in the index is taken for ordinary convergence."""
 LEAST_KEPT = 1e-3
 """A refit that keeps this share of every direction loses three digits at most on the old axes."""
+# Separation is looked for once the inward moves are this small beside the outward ones.
+_SETTLED = 0.05
 # A larger linear programme would take far longer than the refit, which then counts as a failure.
 _MOST_ROWS_IN_PROGRAMME = 20_000
 # Each refit checks these rows of a column. With more, a drop seldom takes them all.
@@ -73,21 +69,56 @@ class KeptDesign(NamedTuple):
         return fitted + self.absorber.fitted(values[:, None])[:, 0] if self.absorber else fitted
 
 
+class ConstantLevels:
+    """Finds the levels in which only `marked` rows are left, from counts of the others."""
+
+    def __init__(self, factors: Sequence[Grouping], marked: Bools) -> None:
+        self._others = ~marked
+        self._counts = [(factor, factor.sums(1.0 * self._others)) for factor in factors]
+
+    def rows(self, gone: Ints) -> Ints:
+        """The rows of such levels, once these distinct rows have gone."""
+        found = NO_ROWS
+        for factor, counts in self._counts:
+            left = counts - np.bincount(factor.codes[gone], self._others[gone], factor.count)
+            if len(levels := np.flatnonzero((left == 0) & (factor.sizes_without(gone) > 0))):
+                found = np.union1d(found, np.setdiff1d(factor.rows_of(levels), gone))
+        return found
+
+
 class Separation:
     """`sides` is +1 or −1 for a row whose likelihood rises for ever that way, and otherwise 0."""
 
-    def __init__(self, regressors: Floats, sides: Floats) -> None:
-        self.regressors, self.sides = regressors, sides
+    def __init__(self, regressors: Floats, sides: Floats, factors: Sequence[Grouping]) -> None:
+        self.regressors, self.sides, self._factors = regressors, sides, factors
         self._norms = column_norms(regressors)
+        self._constant = [ConstantLevels(factors, sides == it) for it in (-1, 1) if it in sides]
+
+    def _weighted_norms(self, weights: Floats) -> Floats:
+        return np.sqrt(np.einsum("i,ij,ij->j", weights, self.regressors, self.regressors))
+
+    def _project(self, weights: Floats) -> KeptDesign:
+        absorber = Absorber(self._factors, weights) if self._factors else None
+        within, norms = self.regressors, self._weighted_norms(weights)
+        # A second pass removes the first one's rounding, which could pass for variation.
+        for _ in range(2):
+            within = absorber.residualize(within) if absorber else within
+            factor = triangle(within, np.sqrt(weights))
+            basis = find_basis(factor, np.where(norms > 0, norms, self._norms))
+            if not (absorber and basis.fragile):
+                break
+        return KeptDesign(weights, basis, within, absorber)
 
     def span(self, weights: Floats) -> KeptDesign:
-        factor = triangle(self.regressors, np.sqrt(weights))
-        norms = column_norms(factor)
-        basis = find_basis(factor, np.where(norms > 0, norms, self._norms))
+        """Raises if columns seem collinear only because some rows are extreme."""
+        span = self._project(weights)
+        rank = span.basis.rank
         # A column with no entry left needs no second look.
-        if basis.rank < np.count_nonzero(factor.any(axis=0)):
-            require_true_rank(basis.rank, self.regressors, weights)
-        return KeptDesign(weights, basis, self.regressors)
+        if span.basis.null.size and rank < np.count_nonzero(self._weighted_norms(weights)):
+            balancing = balancing_weights(self.regressors, weights)
+            if balancing is not None:
+                require_same_rank(rank, self._project(balancing).basis.rank)
+        return span
 
     @cached_property
     def _sparse_columns(self) -> list[tuple[Ints, Ints]]:
@@ -102,73 +133,58 @@ class Separation:
         return found
 
     def varying(self, weights: Floats) -> Floats:
-        """The weights, with zeros for the rows that can be seen to be separated without a fit."""
-        separated = [rows for rows, held in self._sparse_columns if not weights[held].any()]
-        return zeroed(weights, np.concatenate([NO_ROWS, *separated]))
+        """The weights, with zeros for the rows that one column or one level separates."""
+        while True:
+            gone = np.flatnonzero(weights == 0)
+            found = [rows for rows, held in self._sparse_columns if not weights[held].any()]
+            rows = np.concatenate([NO_ROWS, *found, *(it.rows(gone) for it in self._constant)])
+            if not weights[rows].any():
+                return weights
+            weights = zeroed(weights, rows)
 
-    def _outward(self, change: Floats, most_inwards: float = np.inf) -> Bools | None:
-        """The rows that a step moves outwards, if it is long and moves no row too far inwards."""
+    def shown_by(self, span: KeptDesign, change: Floats) -> KeptDesign | None:
+        """The span without the rows that a direction near this move in the index separates.
+
+        The move, less its fit on the rows that hardly follow it, must take no row inwards.
+        """
+        change = np.where(span.weights > 0, change, 0)
         outwards = self.sides * change
-        most = outwards.max()
-        if most < RUNAWAY:
+        most, inwards = outwards.max(), (np.abs(change) * (outwards <= 0)).max()
+        if most < RUNAWAY or inwards > _SETTLED * most:
             return None
-        inwards = (np.abs(change) * (outwards <= 0)).max()
-        if inwards > most_inwards * most:
-            return None
-        return np.asarray(outwards > np.clip(2 * inwards, 1e-9 * most, most / 2))
-
-    def shown_by(self, span: KeptDesign, step: Step) -> KeptDesign | None:
-        """The span without the rows that this Newton step shows to be separated, if any."""
-        rows = self._outward(np.where(span.weights > 0, step.change, 0))
-        if rows is None:
-            return None
-        # Separated rows alone inform some direction.
-        axes, whole, at = step.information.axes, step.information.matrix, np.flatnonzero(rows)
-        own = weighted_gram(gather(axes, at), span.weights[at] * step.point.terms.observed[at])
-        if np.linalg.eigvalsh(whole - own)[0] >= 1e-10 * np.trace(whole):
-            return None
-        return self.confirm(span, rows, step.change)
-
-    def _free_moves(self, span: KeptDesign, suspects: Bools) -> tuple[KeptDesign, Ints, Floats]:
-        """The span of the other rows, the suspects outside it, and how those can move outwards."""
+        suspects = outwards > max(2 * inwards, 1e-9 * most)
         rest = self.span(np.where(suspects, 0, span.weights))
-        rows = np.flatnonzero(suspects)
-        rows = rows[rest.basis.unseen(self.regressors[rows])]
-        moves = self.sides[rows, None] * (self.regressors[rows] / rest.basis.norms)
-        moves = moves @ rest.basis.null
-        sizes = np.full(moves.shape[1], np.linalg.norm(moves))
-        if len(rows):
-            moves = moves @ find_basis(triangle(moves), sizes).transform
-        return rest, rows, moves
-
-    def confirm(self, span: KeptDesign, suspects: Bools, change: Floats) -> KeptDesign | None:
-        """The span without the suspects that a direction near `change` is shown to separate."""
-        rest, rows, moves = self._free_moves(span, suspects)
-        if not len(rows):
+        for _ in range(2):
+            change = change - rest.fitted(change)
+        outwards = np.where(suspects, self.sides * change, 0)
+        most = outwards.max()
+        if most < 1e-3 or outwards.min() < -1e-9 * most:
             return None
-        outwards = moves @ ((self.sides * change)[rows] @ moves)
-        if outwards.min() <= 1e-10 * np.abs(outwards).max():
-            return None
-        if len(rows) < np.count_nonzero(suspects):
-            weights = span.weights.copy()
-            weights[rows] = 0
-            rest = self.span(weights)
-        return rest if rest.basis.rank < span.basis.rank else None
+        weights = self.varying(np.where(outwards > 1e-6 * most, 0, span.weights))
+        return rest if np.array_equal(weights, rest.weights) else self.span(weights)
 
     def search(self, span: KeptDesign, scores: Floats) -> KeptDesign | None:
-        """The same by a linear programme, for when Newton's steps show no direction."""
+        """The same by a linear programme, for when Newton's steps show no direction.
+
+        With effects it would need the dummies, so such a refit counts as a failure.
+        """
         from scipy.optimize import linprog
 
         at_boundary = (self.sides != 0) & (span.weights > 0)
-        for suspects in (at_boundary & (np.abs(scores) < 1e-5), at_boundary):
-            _, rows, moves = self._free_moves(span, suspects)
+        for suspects in () if self._factors else (at_boundary & (abs(scores) < 1e-5), at_boundary):
+            others = self.span(np.where(suspects, 0, span.weights)).basis
+            rows = np.flatnonzero(suspects & others.unseen(self.regressors))
             if not 0 < len(rows) <= _MOST_ROWS_IN_PROGRAMME:
                 continue
-            unit = moves / np.linalg.norm(moves, axis=1, keepdims=True)
+            # The moves that leave all the other rows where they are, made orthonormal.
+            moves = self.regressors[rows] / others.norms @ others.null
+            sizes = np.full(moves.shape[1], np.linalg.norm(moves))
+            moves = moves @ find_basis(triangle(moves), sizes).transform
+            unit = self.sides[rows, None] * moves / np.linalg.norm(moves, axis=1, keepdims=True)
             best = linprog(-unit.sum(axis=0), -unit, np.zeros(len(rows)), bounds=(-1, 1))
-            if best.success:
+            if best.success and best.fun < -1e-6:
                 change = np.zeros(len(scores))
-                change[rows] = self.sides[rows] * (moves @ best.x) * (unit @ best.x > 1e-6)
-                if rest := self.confirm(span, change != 0, change):
+                change[rows] = moves @ best.x
+                if rest := self.shown_by(span, change / np.abs(change).max()):
                     return rest
         return None
