@@ -77,6 +77,7 @@ def test_adjusted_pvalues_are_those_of_statsmodels(frame, audits, method):
 
 def test_a_sharpened_q_value_is_the_least_level_that_rejects(frame, audits):
     family, pvalues = audits.common_set(adjust="sharpened"), by_hand(frame)
+    assert "the q-value" in family.summary()
     for at, q in enumerate(family.adjusted_pvalues.values()):
         assert multipletests(pvalues, q, "fdr_tsbky")[0][at]
         assert not multipletests(pvalues, q - 0.001, "fdr_tsbky")[0][at]

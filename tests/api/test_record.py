@@ -84,6 +84,18 @@ def test_fits_keep_their_data_as_they_were(df):
     assert arrays.audit("x1")["sign"].n_drop == expected.audit("x")["sign"].n_drop
 
 
+def test_a_fit_of_series_can_describe_its_dropped_rows(df):
+    df.loc["id3", "x"] = np.nan
+    before = df.copy()
+    with zr.record() as fits:
+        sm.OLS(df.y, sm.add_constant(df[["x"]]), missing="drop").fit()
+        df.loc[:, "y"] = 0.0
+    (audit,) = zr.audit_many(fits, targets="significance").values()
+    means = audit.dropped_rows().dropped.xs("mean", level="statistic")
+    expected = before.loc[audit["significance"].rows, ["y", "x"]].mean()
+    assert means.to_dict() == pytest.approx(expected.to_dict())
+
+
 def test_fits_share_a_frame_that_has_not_changed(df):
     with zr.record() as fits:
         for outcome in ("y", "d"):

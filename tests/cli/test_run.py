@@ -99,7 +99,12 @@ def test_a_failing_script_gives_its_fits_so_far(capfd, ending, error):
 
 
 def test_the_scripts_warnings_are_its_own(capfd):
-    main(["run", write("import warnings\nwarnings.warn('Old data')")])
+    main(
+        [
+            "run",
+            write("import warnings; warnings.simplefilter('always')\nwarnings.warn('Old data')"),
+        ]
+    )
     assert "analysis.py:6: UserWarning: Old data" in capfd.readouterr().err
 
 

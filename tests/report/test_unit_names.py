@@ -85,3 +85,11 @@ def test_a_list_that_would_take_long_is_left_to_be_asked_for():
 def test_a_table_says_that_bare_labels_are_rows():
     audit = zr.ols("y ~ x", simulate(100, 0.1)).audit("x", targets="sign")
     assert "drop row " in flat(zr.AuditTable({"A": audit}).to_text())
+
+
+def test_under_a_bootstrap_only_the_margin_is_said_to_be_out_of_other_rows_reach():
+    data = simulate(60, 0).assign(g=np.arange(60) % 20)
+    data.loc[0, ["x", "y"]] = 2, -12
+    fit = zr.ols("y ~ x", data.assign(y=data.y + 0.6 * data.x), cluster="g")
+    audit = fit.audit("x", targets="significance", inference=zr.wild_bootstrap(draws=499))
+    assert "does it. No other single row clears the margin." in flat(audit)

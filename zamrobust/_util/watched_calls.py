@@ -16,21 +16,15 @@ class Call(NamedTuple):
     keywords: dict[str, Any]
     callers: list[FrameType]
     """The stack, the nearest caller first."""
-    result: Any = None
+    result: Any
 
 
-class Watcher(NamedTuple):
-    before: Callable[[Call], None] = lambda call: None
-    after: Callable[[Call], None] = lambda call: None
+Watcher = Callable[[Call], None]
+"""Told of each call that has returned."""
 
 
 def is_within(module: str, packages: Sequence[str]) -> bool:
     return f"{module}.".startswith(tuple(f"{package}." for package in packages))
-
-
-def _callers() -> list[FrameType]:
-    frames = (frame for frame, _ in walk_stack(inspect.currentframe()))
-    return [frame for frame in frames if frame.f_globals is not globals()]
 
 
 def _functions(module: ModuleType) -> list[tuple[Any, str, Any]]:
@@ -55,13 +49,12 @@ class _Patches:
     def _watched(self, function: Any, watcher: Watcher) -> Any:
         @wraps(function)
         def watched(*args: Any, **keywords: Any) -> Any:
-            # After `from package import function`, the user's name outlives the patch.
-            if watched not in self._originals:
-                return function(*args, **keywords)
-            call = Call(args, keywords, _callers())
-            watcher.before(call)
             result = function(*args, **keywords)
-            watcher.after(call._replace(result=result))
+            # After `from package import function`, the user's name outlives the patch.
+            if watched in self._originals:
+                frames = (frame for frame, _ in walk_stack(inspect.currentframe()))
+                callers = [frame for frame in frames if frame.f_globals is not globals()]
+                watcher(Call(args, keywords, callers, result))
             return result
 
         self._originals[watched] = function

@@ -65,6 +65,14 @@ def _place(lines: Sequence[tuple[str, int]]) -> str:
     return ">".join(parts)
 
 
+def _own_columns(model: Any) -> pd.DataFrame | None:
+    """For a statsmodels model that was given Series: a frame by which to describe its rows."""
+    parts = [getattr(getattr(model, "data", None), it, None) for it in ("orig_endog", "orig_exog")]
+    if not all(isinstance(part, pd.Series | pd.DataFrame) for part in parts):
+        return None
+    return pd.concat(parts, axis=1).drop(columns="const", errors="ignore")
+
+
 @dataclass(eq=False)
 class _Made:
     lines: Lines
@@ -187,21 +195,21 @@ class Recorder:
         is_model = isinstance(owner, type) and hasattr(owner, "fit")
         match library, owner.__name__, name:
             case "zamrobust", "Fit", "__init__":
-                return Watcher(after=self._own_fit)
+                return self._own_fit
             case "pyfixest", "FixestMulti", "__init__":
-                return Watcher(before=self._new_model)
+                return self._new_model
             case "pyfixest", "FixestMulti", "_estimate_all_models":
-                return Watcher(after=self._fixest_fits)
+                return self._fixest_fits
             case "pyfixest", "Feols", "vcov":
-                return Watcher(after=self._changed_vcov)
+                return self._changed_vcov
             case "pyfixest", _, "event_study" | "did2s" | "lpdid":
-                return Watcher(after=self._event_study)
+                return self._event_study
             case "statsmodels", _, "get_robustcov_results":
-                return Watcher(after=self._robust_copy)
+                return self._robust_copy
             case "statsmodels" | "linearmodels", _, "__init__" if is_model:
-                return Watcher(before=self._new_model)
+                return self._new_model
             case "statsmodels" | "linearmodels", _, "fit" | "fit_regularized" | "fit_constrained":
-                return Watcher(after=self._fit) if is_model else None
+                return self._fit if is_model else None
         return None
 
     def _snapshot(self, data: Any) -> pd.DataFrame | None:
@@ -214,6 +222,8 @@ class Recorder:
         caller = call.callers[0]
         if _is_library(caller) and caller.f_code.co_name in ("from_formula", *_FIXEST_ESTIMATORS):
             self._frames[call.args[0]] = self._snapshot(caller.f_locals.get("data"))
+        elif not _is_library(caller):
+            self._frames[call.args[0]] = _own_columns(call.args[0])
 
     def _add(self, results: Any, callers: list[FrameType], data: pd.DataFrame | None) -> _Made:
         """A fit that a library makes, even through the user's callback, is not the user's."""

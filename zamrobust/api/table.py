@@ -74,7 +74,8 @@ class AuditTable(Exportable, Mapping[str, Audit]):
         else:
             ordered = overview.by_fragility(self._subjects)
             table = overview.overview_table(ordered, overview.line_names(ordered))
-        return replace(table, notes=[*table.notes, *self._omissions.lines()])
+        omitted = *self._omissions.remarks(), *self._omissions.reasons()
+        return replace(table, notes=[*table.notes, *omitted])
 
     def _json_fields(self) -> dict[str, Any]:
         return self._omissions.json_fields()

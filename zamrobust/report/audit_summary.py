@@ -79,7 +79,7 @@ def _targets(subject: Subject, findings: list[Finding]) -> Iterator[str]:
         outcomes = [wording.outcome(audit, one.target) for one in (finding, *others)]
         if best.n_drop is None:
             bracket = wording.bracket(audit, finding)
-            yield f"As for making {what} {wording.listed(outcomes, 'or')}, {bracket}."
+            yield f"To make {what} {wording.listed(outcomes, 'or')}: {bracket}."
             continue
         yield f"{_dropping(audit, best)} makes {what} {wording.listed(outcomes)}:"
         yield f"{lead}{number_formats.fit(audit, best)}."

@@ -117,7 +117,8 @@ def _refits(common: CommonFinding, audits: Audits) -> Iterator[str]:
         if common.adjust:
             before, after = _adjusted(common, label, audit)
             change = f"goes from {before} to {after}" if common.n_drop else f"is {before}"
-            yield f"In {label}, the adjusted p-value {change}."
+            name = "q-value" if common.adjust == "sharpened" else "adjusted p-value"
+            yield f"In {label}, the {name} {change}."
         elif refit.n_drop is not None:
             yield (
                 f"In {label}, dropping {wording.counted(audit, refit.n_drop)} of the set makes "

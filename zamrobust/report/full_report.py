@@ -15,7 +15,7 @@ from zamrobust.report import number_formats, overview, wording
 from zamrobust.report.audit_tables import table_of_one
 from zamrobust.report.drop_conditions import drop_condition
 from zamrobust.report.dropped_rows import compare_dropped
-from zamrobust.report.markup.document import Block, Code, Heading, html_page, latex_document
+from zamrobust.report.markup.document import Block, Code, Heading, document
 from zamrobust.report.markup.escaping import one_line
 from zamrobust.report.markup.plain_table import Table
 from zamrobust.report.markup.prose import prose_of
@@ -93,39 +93,30 @@ def _section(subject: Subject) -> Iterator[Block]:
     yield from _or_reason("plot or code", _details(subject))
 
 
-def _closing(omissions: Omissions) -> Iterator[Block]:
-    if reasons := list(omissions.reasons()):
-        yield Heading("Skipped fits")
-        yield prose_of(*([reason] for reason in reasons))
+def _versions() -> str:
     loaded = [f"{it} {sys.modules[it].__version__}" for it in _LIBRARIES if sys.modules.get(it)]
     versions = [f"zamrobust {__version__}", f"Python {platform.python_version()}", *loaded]
+    return f"{wording.listed(versions)}."
+
+
+def _blocks(subjects: Subjects, omissions: Omissions, title: str) -> Iterator[Block]:
+    numbered = enumerate(overview.line_names(subjects).items(), start=1)
+    names = {label: one_line(f"{number}. {name}") for number, (label, name) in numbered}
+    links = {name: f"result-{number}" for number, name in enumerate(names.values(), start=1)}
+    table = overview.overview_table(subjects, names)
+    skipped = f"Skipped: {number_formats.plural(len(omissions.skipped), 'fit')}, listed at the end."
+    notes = [*table.notes, *omissions.remarks(), skipped * bool(omissions.skipped), _FRAME]
+    yield Heading(title, level=1)
+    yield replace(table, notes=notes, links=links, name_width=_NAME_WIDTH)
+    for label in progress("Writing the report", unit="results", over=subjects):
+        yield Heading(names[label], anchor=links[names[label]])
+        yield from _section(subjects[label])
+    if omissions.skipped:
+        yield Heading("Skipped fits")
+        yield prose_of(*([reason] for reason in omissions.reasons()))
     yield Heading("Versions")
-    yield prose_of([f"{wording.listed(versions)}."])
+    yield prose_of([_versions()])
 
 
 def write_report(subjects: Subjects, omissions: Omissions, format: str, title: str) -> str:
-    if format not in ("html", "latex"):
-        raise InputError(f"format must be 'html' or 'latex', not {format!r}.")
-    subjects = overview.by_fragility(subjects)
-    numbered = enumerate(overview.line_names(subjects).items(), start=1)
-    names = {label: f"{number}. {name}" for number, (label, name) in numbered}
-    anchors = {label: f"result-{number}" for number, label in enumerate(names, start=1)}
-    table = overview.overview_table(subjects, names)
-    skipped = f"Skipped: {number_formats.plural(len(omissions.skipped), 'fit')}, listed at the end."
-    notes = [*omissions.notes, *omissions.counts(), *[skipped] * bool(omissions.skipped)]
-
-    def blocks() -> Iterator[Block]:
-        yield Heading(title, level=1)
-        links = {one_line(names[label]): anchor for label, anchor in anchors.items()}
-        yield replace(
-            table, notes=[*table.notes, *notes, _FRAME], links=links, name_width=_NAME_WIDTH
-        )
-        for label in progress("Writing the report", unit="results", over=subjects):
-            yield Heading(names[label], anchor=anchors[label])
-            yield from _section(subjects[label])
-        yield from _closing(omissions)
-
-    # Each figure is written as soon as it is drawn, and then let go.
-    if format == "html":
-        return html_page(title, (block.to_html() for block in blocks()))
-    return latex_document(block.to_latex() for block in blocks())
+    return document(format, title, _blocks(overview.by_fragility(subjects), omissions, title))

@@ -11,16 +11,14 @@ class Omissions(NamedTuple):
     left_out: Mapping[str, int]
     notes: Sequence[str]
 
-    def counts(self) -> Iterator[str]:
+    def remarks(self) -> Iterator[str]:
+        yield from self.notes
         for which, count in self.left_out.items():
             yield f"Left out: {number_formats.plural(count, 'fit')} {which}."
 
     def reasons(self) -> Iterator[str]:
         for reason, labels in wording.by_phrase(self.skipped).items():
             yield f"Skipped {wording.listed(labels)}: {reason}"
-
-    def lines(self) -> list[str]:
-        return [*self.notes, *self.counts(), *self.reasons()]
 
     def json_fields(self) -> dict[str, Any]:
         return {

@@ -80,7 +80,9 @@ def singles(subject: Subject, target: str) -> str:
     if labels is None:
         return f"Other single {noun}s may do it too."
     if len(labels) < 2:
-        return f"No other single {noun} does."
+        # Others may take p past the level, by less than the bootstrap's own error.
+        has_margin = audit.inference and audit.inference.margin and target not in ("sign", "half")
+        return f"No other single {noun} {'clears the margin' if has_margin else 'does'}."
     others = labels[~labels.isin(members(audit[target]))]
     # Rows that share a label cannot be told apart by it.
     if len(labels) > SMALL or len(others) != len(labels) - 1:
