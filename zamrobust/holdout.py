@@ -182,12 +182,12 @@ class Thresholdout:
         """
         from zamrobust.api.fitting import wrap
         from zamrobust.valuation.heldout import heldout_arrays
-        from zamrobust.valuation.predictors import predictor_of
+        from zamrobust.valuation.predictors import Predictor
 
         if not 0 < cap < np.inf:
             raise InputError(f"cap must be a positive number, not {cap!r}.")
         host = wrap(fit).host
-        predictor = predictor_of(host.model)
+        predictor = Predictor(host.model)
 
         def clipped(rows: Any) -> Floats:
             regressors, outcome = heldout_arrays(host, predictor.outcome, rows)

@@ -6,7 +6,7 @@ unit's partial leverage, which depends on the design alone. They describe, and t
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import pandas as pd
@@ -67,37 +67,27 @@ class Concentration:
         return self.clustered and _few(self.by_design)
 
 
-class _Refits:
-    """The estimate without a unit. It is infinite if unidentified, and NaN if the refit fails."""
-
-    def __init__(self, estimand: Estimand, units: Units) -> None:
-        self._estimand, self._units = estimand, units
-        self._known: dict[int, float] = {}
-
-    def without(self, unit: int) -> float:
-        if unit not in self._known:
-            try:
-                estimate = self._estimand.solve(self._units.rows(np.array([unit]))).estimate
-            except DegenerateFitError as error:
-                estimate = np.inf if isinstance(error, NotEstimableError) else np.nan
-            self._known[unit] = estimate
-        return self._known[unit]
+def _estimate_without(estimand: Estimand, units: Units, unit: int) -> float:
+    """It is infinite if unidentified, and NaN if the refit fails."""
+    try:
+        return estimand.solve(units.rows(np.array([unit]))).estimate
+    except DegenerateFitError as error:
+        return np.inf if isinstance(error, NotEstimableError) else np.nan
 
 
 class _Spread:
     """One kind of unit. The shares are the `carrier`'s, and the last refit is the `estimand`'s."""
 
     def __init__(self, estimand: Estimand, carrier: Estimand, units: Units) -> None:
-        self._units, self._refits = units, _Refits(estimand, units)
-        self._carrier = carrier
-        self._carrier_refits = self._refits if carrier is estimand else _Refits(carrier, units)
+        self._estimand, self._carrier, self._units = estimand, carrier, units
+        self._without = cache(_estimate_without)
 
     @cached_property
     def _leverage(self) -> Floats:
         return self._units.sums(partial_leverage(self._carrier))
 
     def _change_without(self, unit: int) -> float:
-        return self._carrier_refits.without(unit) - self._carrier.full.estimate
+        return self._without(self._carrier, self._units, unit) - self._carrier.full.estimate
 
     def _refit_each(self) -> Floats:
         return np.array([self._change_without(unit) for unit in range(self._units.count)])
@@ -146,7 +136,7 @@ class _Spread:
         leaders = tuple(zip(labels(top).tolist(), shares[top].tolist(), strict=True))
         effective, by_design = effective_clusters(shares), effective_clusters(self._leverage)
         flagged = _few(effective) or _few(by_design)
-        without = self._refits.without(int(top[0])) if flagged else np.nan
+        without = self._without(self._estimand, self._units, int(top[0])) if flagged else np.nan
         return Concentration(
             name=name,
             units=self._units.n_observed,

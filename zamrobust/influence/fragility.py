@@ -1,15 +1,11 @@
-"""Why a result is fragile: signal, noise and shape, and the bootstrap that sees only noise."""
+"""Why a result is fragile: signal, noise and shape."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtri
 
-from zamrobust.arrays import Floats
 from zamrobust.models.distributions import normal_density
-
-_RESAMPLED_AT_ONCE = 2**18
-"""2 MB of indices: enough to hide NumPy's overhead, whatever the number of draws."""
 
 
 @dataclass(frozen=True)
@@ -50,16 +46,3 @@ class Fragility:
     def _useful_share(self) -> float:
         # Rows that push the other way are never dropped, so both benchmarks peak at a half.
         return min(self.share, 0.5)
-
-
-def noise_of(scores: Floats) -> float:
-    return float(np.sqrt(len(scores) * (scores @ scores)))
-
-
-def resampled_changes(scores: Floats, draws: int, rng: np.random.Generator) -> Floats:
-    """Σ(wₙ − 1)ψₙ for each of `draws` multinomial weights w, a few draws at a time."""
-    changes, step = np.empty(draws), max(_RESAMPLED_AT_ONCE // len(scores), 1)
-    for start in range(0, draws, step):
-        part = changes[start : start + step]
-        part[:] = scores[rng.integers(len(scores), size=(len(part), len(scores)))].sum(axis=1)
-    return changes - scores.sum()

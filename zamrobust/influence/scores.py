@@ -13,7 +13,7 @@ import pandas as pd
 from zamrobust._util.options import require_count, require_level
 from zamrobust.arrays import NO_ROWS, Floats, Ints
 from zamrobust.errors import InputError, UnsupportedModelError
-from zamrobust.influence.fragility import Fragility, noise_of, resampled_changes
+from zamrobust.influence.fragility import Fragility
 from zamrobust.models.base import BaseSolution, ScoreMix
 from zamrobust.models.derived.wald import WaldSolution
 from zamrobust.question.targets import Target, named_target
@@ -76,13 +76,9 @@ class Influence:
         require_level(level)
         self.param, self.level, self.null = param, level, null
         self._solution, self._labels = solution, labels
-        self._weightless = weightless
+        self._weightless, self._nobs = weightless, len(labels) - len(weightless)
         self._is_test = isinstance(solution, WaldSolution)
         self._quantities = QUANTITIES if solution.shows_se and not self._is_test else QUANTITIES[:1]
-
-    @property
-    def _nobs(self) -> int:
-        return len(self._labels) - len(self._weightless)
 
     def __repr__(self) -> str:
         return f"<zamrobust.Influence of {self._nobs:,} rows on {self.param!r}>"
@@ -144,15 +140,18 @@ class Influence:
         found = fewest(lambda count: self._solution.leading(mix, count), abs(change))
         return None if found is None else self._row_set(found[0], sign * found[1])
 
+    def _noise(self, mix: ScoreMix) -> float:
+        return float(np.sqrt(self._nobs) * np.linalg.norm(self._observed(mix)))
+
     @cached_property
     def noise(self) -> float:
         """√(n Σψ²) for the estimate. With HC0 errors, this is √n times its standard error."""
-        return noise_of(self._observed(ScoreMix(1)))
+        return self._noise(ScoreMix(1))
 
     def shape(self, share: float, quantity: str = "estimate", direction: str = "increase") -> float:
         """`amip` over the quantity's own noise. It is free of units, and of n in large samples."""
         change = self.amip(share, quantity, direction)
-        return change and change / noise_of(self._observed(self._mix(quantity)))
+        return change and change / self._noise(self._mix(quantity))
 
     def _target(self, name: str) -> Target:
         if self._is_test:
@@ -178,7 +177,7 @@ class Influence:
         solution, nobs = self._solution, self._nobs
         count = max(count_of(0.01 if share is None else share, nobs), 1)
         mix = self._target(target).score_mix(solution)
-        noise, gains = noise_of(self._observed(mix)), solution.leading(mix, count)[1]
+        noise, gains = self._noise(mix), solution.leading(mix, count)[1]
         shape = float(gains[gains > 0].sum()) / noise
         return Fragility(target, count, count / nobs, self.signal(target), noise, shape)
 
@@ -201,4 +200,5 @@ class Influence:
         """
         require_count(draws, "draws")
         scores, rng = self._observed(ScoreMix(1)), np.random.default_rng(seed)
-        return self._solution.estimate + resampled_changes(scores, draws, rng)
+        sums = [scores[rng.integers(len(scores), size=len(scores))].sum() for _ in range(draws)]
+        return self._solution.estimate + (np.array(sums) - scores.sum())

@@ -15,7 +15,6 @@ from zamrobust.report import safe_csv
 from zamrobust.report.markup.prose import wrap
 from zamrobust.sample import suggestion
 from zamrobust.studies import cash_transfers, huber_against_ols, microcredit, oregon
-from zamrobust.studies.carriers import concentration_table, frame_with_concentration
 from zamrobust.studies.comparison import as_frame, compare
 from zamrobust.studies.folder import folder_contents, html_section
 from zamrobust.studies.result import StudyResult
@@ -50,7 +49,7 @@ class Replication:
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each case and target: our figures, the reference's and the concentration."""
-        return pd.concat(map(frame_with_concentration, self.results), ignore_index=True)
+        return pd.concat([result.to_frame() for result in self.results], ignore_index=True)
 
     def to_csv(self) -> str:
         return safe_csv(self.to_frame())
@@ -63,7 +62,7 @@ class Replication:
                 "\n".join([study.title, "=" * len(study.title), *wrap(study.about)]),
                 table.to_text(),
                 "\n".join(wrap(result.verdict())),
-                concentration_table(result).to_text(),
+                result.carriers().to_text(),
             ]
         return "\n\n".join(parts)
 

@@ -5,14 +5,20 @@ from typing import Any
 
 import pandas as pd
 
-from zamrobust.api.audits import Audit
+from zamrobust.api.audits import Audit, subject_of
 from zamrobust.api.table import AuditTable
-from zamrobust.report import Table, table_cells
+from zamrobust.report import Table, table_cells, unit_names, who_carries
 from zamrobust.studies.comparison import IMPROVED, MATCH_RULE, MISMATCH, reference_figures
 from zamrobust.studies.study import Study
 
 _MOST_DETAILS = 6
 """More notes would bury the table. The CSV has them all."""
+_CARRIER_HEADERS = ("", "Of", "Largest", "Its share", "Effective", "By design", "Flagged")
+_CARRIER_NOTES = (
+    "Its share: the largest one's share of the estimate's jackknife variance. Effective: how many "
+    "in effect make up that variance. By design: how many in effect identify the estimate.",
+    "Flagged: either number is below 4. The lack of a flag is no all-clear.",
+)
 
 
 def _fit(estimate: Any, se: Any, places: int) -> str:
@@ -61,6 +67,12 @@ class StudyResult:
     @property
     def ok(self) -> bool:
         return bool((self.frame["status"] != MISMATCH).all())
+
+    def to_frame(self) -> pd.DataFrame:
+        """`frame`, followed by the rows' line of `Audit.concentration`."""
+        frames = {case: audit.concentration() for case, audit in self.audits.items()}
+        rows = pd.concat(frames).xs("rows", level=1).drop(columns="units")
+        return self.frame.join(rows.add_prefix("concentration_"), on="case")
 
     def verdict(self) -> str:
         """The study's conclusion, or a warning in its place if the figures do not match."""
@@ -115,3 +127,21 @@ class StudyResult:
             panels.append([_head(rows[0], places, their_places), *findings])
         title = self.study.title + ("" if self.ok else ": MISMATCH, not the study's results")
         return Table.from_panels(headers, panels, title, self._notes(approximated))
+
+    def carriers(self) -> Table:
+        """Who carries the estimate in each case."""
+        rows = [
+            [
+                case * (name == "rows"),
+                f"{one.units:,} {who_carries.noun(one)}s",
+                *unit_names.of_labels(audit.sample, pd.Index([one.largest])),
+                who_carries.percent(one.largest_share),
+                f"{one.effective:,.1f}",
+                f"{one.by_design:,.0f}",
+                "yes" * one.flagged,
+            ]
+            for case, audit in self.audits.items()
+            for name, one in subject_of(audit).concentrations.items()
+        ]
+        numeric = [bool(header) for header in _CARRIER_HEADERS]
+        return Table(_CARRIER_HEADERS, rows, numeric, "Who carries the estimate?", _CARRIER_NOTES)

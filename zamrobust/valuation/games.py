@@ -4,17 +4,18 @@ Any model can be refitted on a coalition. `linear_game` updates least squares in
 """
 
 from collections.abc import Iterator
-from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from zamrobust._util.progress import progress
 from zamrobust.arrays import Floats, Ints
 from zamrobust.errors import DegenerateFitError, LimitError
 from zamrobust.models.base import Estimand, kept_mask
 from zamrobust.question.units import Units
-from zamrobust.valuation.predictors import Predictor
-from zamrobust.valuation.valued_quantities import Statistic
+from zamrobust.valuation.valued_quantities import HeldOutLoss, Statistic
+from zamrobust.valuation.values import Values
 
 MOST_WORK = 2e11
 """In the units of `Estimand.cost`. A longer job is refused at once, and not left to run."""
@@ -33,18 +34,35 @@ def require_work(count: int, cost: float, job: str, advice: str) -> None:
 class Game:
     """Changes in the quantity from its full-sample value, NaN where there is no fit."""
 
-    def __init__(self, estimand: Estimand, quantity: Statistic, units: Units) -> None:
-        self.estimand, self.quantity, self.units = estimand, quantity, units
+    def __init__(
+        self, estimand: Estimand, quantity: Statistic, units: Units, labels: pd.Index
+    ) -> None:
+        self.estimand, self.quantity, self.units, self._labels = estimand, quantity, units, labels
         self.rank = len(quantity.gradient)
         """The number of parameters, absorbed ones included."""
+        self.sizes = units.sums(1.0 * kept_mask(estimand.nobs, units.weightless))
+        """How many rows with any weight each unit has."""
         self.refit_cost = self.prefix_cost = estimand.cost + _CALL_COST
 
-    @cached_property
-    def sizes(self) -> Floats:
-        """How many rows with any weight each unit has."""
-        return self.units.sums(1.0 * kept_mask(self.estimand.nobs, self.units.weightless))
+    def values(
+        self, method: str, values: Floats, errors: Floats | None = None, **details: Any
+    ) -> Values:
+        """A method's result, under the user's labels."""
+        groups, quantity = self.units.grouping, self.quantity
+        index = groups.labels.rename(groups.name) if groups else self._labels
+        return Values(
+            method,
+            quantity.label,
+            quantity.full,
+            pd.Series(values, index, name="value"),
+            None if errors is None else pd.Series(errors, index, name="error"),
+            groups.name if groups else None,
+            **details,
+        )
 
     def _refit(self, dropped: Ints) -> float:
+        if isinstance(self.quantity, HeldOutLoss):
+            return self.quantity.without(dropped)
         self.estimand.budget.require(lambda: [dropped], 1, "This valuation")
         return self.estimand.solve(dropped).estimate - self.quantity.full
 
@@ -74,15 +92,3 @@ class Game:
         """In pieces, the changes when only order[:k] is kept, for k from `first` to all."""
         for size in range(first, len(order) + 1):
             yield np.array([self.without(order[size:])])
-
-
-class PredictingGame(Game):
-    """The held-out loss needs all coefficients of each refit, and no standard error."""
-
-    def __init__(self, predictor: Predictor, quantity: Statistic, units: Units) -> None:
-        super().__init__(predictor.model.estimand(quantity.gradient), quantity, units)
-        self._predictor, self._coefficients = predictor, predictor.without().values
-
-    def _refit(self, dropped: Ints) -> float:
-        coefficients, basis = self._predictor.without(dropped)
-        return self.quantity.change(coefficients - self._coefficients, basis)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
 from zamrobust.arrays import Floats, Ints
 from zamrobust.errors import DegenerateFitError
@@ -19,8 +20,10 @@ _MOST_STORED_ENTRIES = 50_000_000
 
 
 class LinearGame(Game):
-    def __init__(self, estimand: LinearEstimand, quantity: Statistic, units: Units) -> None:
-        super().__init__(estimand, quantity, units)
+    def __init__(
+        self, estimand: LinearEstimand, quantity: Statistic, units: Units, labels: pd.Index
+    ) -> None:
+        super().__init__(estimand, quantity, units, labels)
         self._model = model = estimand.model
         self._projection, self.rank = model.whole.projection, model.whole.rank
         self._coordinates = Coordinates(model, units.grouping)

@@ -1,69 +1,53 @@
 """The four ways to value rows."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from zamrobust._util.options import require_count
-from zamrobust.api.fit import Fit
+from zamrobust._util.progress import progress
 from zamrobust.api.fitting import wrap
-from zamrobust.errors import InputError, UnsupportedModelError
-from zamrobust.models.linear.linear_model import LinearEstimand, LinearModel
+from zamrobust.arrays import Floats, Ints
+from zamrobust.errors import DegenerateFitError, InputError, UnsupportedModelError
+from zamrobust.models.function.downsampling import Downsampling, RunningMeans, random_splits
+from zamrobust.models.linear.linear_model import LinearEstimand
 from zamrobust.question.quantity import resolve_contrast
 from zamrobust.question.units import Units, count_of
-from zamrobust.valuation.games import Game, PredictingGame, require_work
+from zamrobust.valuation.games import Game, require_work
 from zamrobust.valuation.heldout import heldout_arrays
 from zamrobust.valuation.linear_game import LinearGame
-from zamrobust.valuation.predictors import predictor_of
-from zamrobust.valuation.sampling import Sampled, sample_permutations, sample_subsets
+from zamrobust.valuation.predictors import Predictor
 from zamrobust.valuation.valued_quantities import HeldOutLoss, Statistic
 from zamrobust.valuation.values import Values
 
 # The error of a fit with fewer residual degrees of freedom has very heavy tails.
 _SPARE_ROWS = 10
+# A single coalition near the full-sample value may be a chance crossing.
+_SETTLED_FOR = 5
 
 
-def _game(fit: Fit, param: Any, heldout: Any, unit: Any) -> Game:
+def _game(fit: Any, param: Any, heldout: Any, unit: Any) -> Game:
+    host = wrap(fit).host
     if (param is None) == (heldout is None):
         raise InputError("Give either a coefficient's name or heldout=, the rows to predict.")
-    if not isinstance(fit.host.sample.labels, pd.Index):
+    if not isinstance(labels := host.sample.labels, pd.Index):
         raise UnsupportedModelError(
             "Data values need the data in memory. Fit df.compute() instead."
         )
-    host, units = fit.host, Units.of(fit.host, unit)
+    units = Units.of(host, unit)
     if heldout is None:
         asked = resolve_contrast(param, host.names)
-        label, contrast, estimand = (
-            asked.label,
-            asked.weights,
-            asked.estimand(host.dropping(units.grouping)),
-        )
-        if not isinstance(estimand, LinearEstimand):
-            return Game(estimand, Statistic(label, estimand.full.estimate, contrast), units)
-        quantity = Statistic(label, estimand.full.estimate, estimand.contrast)
-        return LinearGame(estimand, quantity, units)
-    predictor = predictor_of(host.model)
-    loss = HeldOutLoss(predictor, *heldout_arrays(host, predictor.outcome, heldout))
-    if isinstance(predictor.model, LinearModel):
-        return LinearGame(predictor.model.estimand(loss.gradient), loss, units)
-    return PredictingGame(predictor, loss, units)
-
-
-def _values(method: str, fit: Fit, game: Game, found: Sampled) -> Values:
-    grouping = game.units.grouping
-    index = fit.host.sample.labels if grouping is None else grouping.labels.rename(grouping.name)
-    return Values(
-        method,
-        game.quantity.label,
-        game.quantity.full,
-        pd.Series(found.values, index, name="value"),
-        None if found.errors is None else pd.Series(found.errors, index, name="error"),
-        unit=None if grouping is None else grouping.name,
-        n_fits=found.n_fits,
-        n_failed=found.n_failed,
-    )
+        estimand = asked.estimand(host.dropping(units.grouping))
+        contrast = estimand.contrast if isinstance(estimand, LinearEstimand) else asked.weights
+        quantity = Statistic(asked.label, estimand.full.estimate, contrast)
+    else:
+        predictor = Predictor(host.model)
+        quantity = HeldOutLoss(predictor, *heldout_arrays(host, predictor.outcome, heldout))
+        estimand = predictor.model.estimand(quantity.gradient)
+    if isinstance(estimand, LinearEstimand):
+        return LinearGame(estimand, quantity, units, labels)
+    return Game(estimand, quantity, units, labels)
 
 
 def influence(fit: Any, param: Any = None, *, heldout: Any = None, unit: Any = None) -> Values:
@@ -76,12 +60,11 @@ def influence(fit: Any, param: Any = None, *, heldout: Any = None, unit: Any = N
             arrays (regressors, outcome). The loss is the squared error, or a GLM's deviance.
         unit: A column or array of groups to value whole.
     """
-    fit = wrap(fit)
     game = _game(fit, param, heldout, unit)
     values = np.zeros(game.units.count)
     if game.quantity.gradient.any():
         values -= game.units.sums(game.estimand.full.per_row().estimate_scores)
-    return _values("influence function", fit, game, Sampled(values))
+    return game.values("influence function", values)
 
 
 def leave_one_out(fit: Any, param: Any = None, *, heldout: Any = None, unit: Any = None) -> Values:
@@ -89,11 +72,10 @@ def leave_one_out(fit: Any, param: Any = None, *, heldout: Any = None, unit: Any
 
     Linear models have a closed form, and others are refitted. See `influence` for the arguments.
     """
-    fit = wrap(fit)
     game = _game(fit, param, heldout, unit)
     values = game.each_left_out()
-    found = Sampled(values, None, len(values), int(np.isnan(values).sum()))
-    return _values("leave-one-out", fit, game, found)
+    failed = int(np.isnan(values).sum())
+    return game.values("leave-one-out", values, n_fits=len(values), n_failed=failed)
 
 
 def downsampling(
@@ -116,14 +98,37 @@ def downsampling(
         seed: Seeds the choice of rows.
     """
     require_count(models, "models", 2)
-    fit = wrap(fit)
     game = _game(fit, param, heldout, unit)
     size = count_of(share, game.units.count)
     if not 0 < size < game.units.count:
         raise InputError(f"share={share!r} must keep some of the rows or groups, but not all.")
     require_work(int(models), game.refit_cost, "Downsampling", "Ask for fewer models.")
-    found = sample_subsets(game, models, size, np.random.default_rng(seed))
-    return _values("downsampling", fit, game, found)
+    tally, failed = Downsampling(game.units.count), 0
+    splits = random_splits(game.units.count, size, models, np.random.default_rng(seed))
+    for kept, dropped in progress("Downsampling", models, over=splits):
+        if np.isnan(change := game.without(dropped)):
+            failed += 1
+        else:
+            tally.add(kept, dropped, change)
+    if failed == models:
+        raise DegenerateFitError("No submodel could be fitted. Raise share=.")
+    return game.values("downsampling", tally.effects, tally.errors, n_fits=models, n_failed=failed)
+
+
+def _walk(game: Game, order: Ints, first: int, tolerance: float) -> Floats:
+    """The prefixes' changes, until they have settled within the tolerance."""
+    pieces = []
+    recent: Floats = np.zeros(_SETTLED_FOR - 1)
+    for changes in game.prefixes(order, first):
+        if tolerance:
+            near = np.concatenate([recent, np.where(np.abs(changes) < tolerance, 1.0, 0.0)])
+            settled = np.convolve(near, np.ones(_SETTLED_FOR), "valid") == _SETTLED_FOR
+            recent = near[1 - _SETTLED_FOR :]
+            if settled.any():
+                pieces.append(changes[: np.argmax(settled) + 1])
+                break
+        pieces.append(changes)
+    return np.concatenate(pieces)
 
 
 def shapley(
@@ -167,7 +172,6 @@ def shapley(
         raise InputError(f"tolerance must be finite and not negative, not {tolerance!r}.")
     if baseline is not None and not np.isfinite(baseline):
         raise InputError(f"baseline must be a finite number, not {baseline!r}.")
-    fit = wrap(fit)
     game = _game(fit, param, heldout, unit)
     count, advice = game.units.count, "Use fewer permutations, unit=, or valuation.downsampling."
     require_work(int(permutations) * count, game.prefix_cost, "Shapley values", advice)
@@ -179,16 +183,21 @@ def shapley(
         raise InputError(f"min_rows={min_rows:,} is more than the sample's {rows:,} rows.")
     baseline = game.quantity.baseline if baseline is None else float(baseline)
 
-    plain = alpha == beta == 1
-    weights = count * betabinom.pmf(np.arange(count), count - 1, beta, alpha)
-    found = sample_permutations(
-        game,
-        permutations,
-        np.ones(count) if plain else weights,
-        np.random.default_rng(seed),
-        min_rows=min_rows,
-        baseline=baseline,
-        tolerance=tolerance,
-    )
-    method = "Shapley" if plain else f"Beta({alpha:g}, {beta:g})-Shapley"
-    return replace(_values(method, fit, game, found), baseline=baseline, min_rows=min_rows)
+    method, weights = "Shapley", np.ones(count)
+    if not alpha == beta == 1:
+        method = f"Beta({alpha:g}, {beta:g})-Shapley"
+        weights = count * betabinom.pmf(np.arange(count), count - 1, beta, alpha)
+    # The mean of weights[k] × (change before − change after), for the unit that comes kth.
+    tally, fits, failed = RunningMeans(count), 0, 0
+    rng, no_fit = np.random.default_rng(seed), baseline - game.quantity.full
+    for _ in progress("Shapley values", unit="permutations", over=range(permutations)):
+        order = rng.permutation(count)
+        first = int(np.searchsorted(np.cumsum(game.sizes[order]), min_rows)) + 1
+        walked = _walk(game, order, first, tolerance)
+        fits, failed = fits + len(walked), failed + int(np.isnan(walked).sum())
+        path = np.full(count + 1, walked[-1])
+        path[:first] = no_fit
+        path[first : first + len(walked)] = np.where(np.isnan(walked), no_fit, walked)
+        tally.add(order, -weights * np.diff(path))
+    details = {"n_fits": fits, "n_failed": failed, "baseline": baseline, "min_rows": min_rows}
+    return game.values(method, tally.means, tally.errors, **details)

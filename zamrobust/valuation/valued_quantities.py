@@ -4,10 +4,10 @@ from functools import cached_property
 
 import numpy as np
 
-from zamrobust.arrays import Floats
+from zamrobust.arrays import Floats, Ints
 from zamrobust.errors import InputError, NotEstimableError
 from zamrobust.models.algebra.qr import Basis, squared_lengths, triangle
-from zamrobust.valuation.predictors import Predictor, SquaredError
+from zamrobust.valuation.predictors import GAUSSIAN, Predictor
 
 
 class Statistic:
@@ -42,20 +42,21 @@ class HeldOutLoss(Statistic):
         regressors, outcome, count = regressors[complete], outcome[complete], int(complete.sum())
         if not count:
             raise InputError("No held-out row is complete.")
-        coefficients, basis = predictor.without()
+        self._coefficients, basis = predictor.without()
         if basis.unseen(regressors).any():
             raise NotEstimableError(
                 "The fit cannot predict some held-out rows: they have a level, or a combination "
                 "of regressors, that the estimation sample lacks."
             )
-        self._predictor, self._outcome, self._index = predictor, outcome, regressors @ coefficients
+        self._predictor, self._outcome = predictor, outcome
+        self._index = regressors @ self._coefficients
         full = float(predictor.losses(outcome, self._index).mean())
         if not np.isfinite(full):
             raise InputError(
                 "The held-out loss is not finite. Look for outcomes that the model rules out, "
                 "and for extreme regressors."
             )
-        gradient = predictor.slopes(outcome, self._index) @ regressors / count
+        gradient = -2 * predictor.family.terms(outcome, self._index).score @ regressors / count
         super().__init__(f"{predictor.name} on {count:,} held-out rows", full, gradient)
         self._reads = regressors
 
@@ -63,12 +64,16 @@ class HeldOutLoss(Statistic):
     def baseline(self) -> float:
         return self._predictor.constant_loss(self._outcome)
 
+    def without(self, dropped: Ints) -> float:
+        coefficients, basis = self._predictor.without(dropped)
+        return self.change(coefficients - self._coefficients, basis)
+
     @cached_property
     def _root(self) -> Floats:
         return np.asarray(triangle(self._reads).T / np.sqrt(len(self._reads)))
 
     def changes(self, moves: Floats) -> Floats:
-        if isinstance(self._predictor, SquaredError):
+        if self._predictor.family == GAUSSIAN:
             # It is exactly quadratic, so the work does not grow with the held-out rows.
             return super().changes(moves) + squared_lengths(moves, self._root)
         indexes = (self._index + self._reads @ move for move in moves)

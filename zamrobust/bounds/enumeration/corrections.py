@@ -1,10 +1,11 @@
 """The host's small-sample factors and critical values, for many sets of units at once."""
 
 from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 
-from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints
+from zamrobust.arrays import NO_ROWS, Floats, Ints
 from zamrobust.errors import DegenerateFitError
 from zamrobust.models.covariance import Loss
 from zamrobust.models.groups.grouping import Grouping
@@ -63,8 +64,7 @@ class Corrections:
         counted = (*model.factors, *model.covariance.convention.counted_factors)
         others = [factor for factor in counted if factor is not absorbed or len(model.weightless)]
         self._groupings = [Emptied(group, units) for group in (*model.covariance.terms, *others)]
-        self._known: dict[tuple[object, ...], list[float]] = {}
-        self._irregular: dict[int, Bools] = {}
+        self._irregular = cache(partial(model.covariance.convention.irregular, units.codes))
         groups = sum(group.count for group in (*model.covariance.terms, *counted))
         self._single_cost = _SINGLE_OVERHEAD + 5 * groups + (model.nobs if units.grouping else 0)
         self.work = 0.0
@@ -108,10 +108,7 @@ class Corrections:
 
     def _irregular_sets(self, sets: Ints) -> Ints:
         """The sets whose corrections may depend on more than counts, as with new singletons."""
-        convention, size = self._model.covariance.convention, len(sets)
-        if size not in self._irregular:
-            self._irregular[size] = convention.irregular(self._units.codes, size)
-        return np.flatnonzero(self._irregular[size][sets].any(axis=0))
+        return np.flatnonzero(self._irregular(len(sets))[sets].any(axis=0))
 
     def _by_counts(self, counts: Ints, sets: Ints, critical: Critical) -> Floats:
         first = np.zeros(1, dtype=np.intp)
@@ -120,11 +117,8 @@ class Corrections:
             if line.min() < line.max():
                 keys = kinds * (line.max() + 1) + line
                 _, first, kinds = np.unique(keys, return_index=True, return_inverse=True)
-        keys = [(critical, *counts[:, at].tolist()) for at in first]
-        for key, at in zip(keys, first, strict=True):
-            if key not in self._known:
-                self._known[key] = self._adjust(counts[:, at].tolist(), sets[:, at], critical)
-        return np.array([self._known[key] for key in keys]).T[:, kinds]
+        lines = [self._adjust(counts[:, at].tolist(), sets[:, at], critical) for at in first]
+        return np.array(lines).T[:, kinds]
 
     def _adjust(self, counts: list[int], example: Ints, critical: Critical) -> list[float]:
         model, (rows, lost, *_) = self._model, counts

@@ -32,14 +32,13 @@ class LeaveGroupOut(Downdates):
         return self._solve_cost(size)
 
     def setup_cost(self, target: Target) -> float:
-        width, terms = self._axes.width, max(len(self._model.covariance.terms), 1)
+        width, terms = self._axes.width, len(self._clusterings)
         sandwich = target.needs_se and not self._model.covariance.classical
         per_row = width * (4 + 4 * width / PRODUCT_SPEED) * (1 + sandwich * terms)
         return self._model.nobs * (20 + per_row)
 
     def variance_cost(self) -> float:
-        terms = max(len(self._model.covariance.terms), 1)
-        return 30 + terms * (50 + 8 * self._axes.width**2 / PRODUCT_SPEED)
+        return 30 + len(self._clusterings) * (50 + 8 * self._axes.width**2 / PRODUCT_SPEED)
 
     def _kept_grams(self, sets: Ints) -> Floats:
         return self._whole - self._axes.grams(sets[0])
@@ -70,10 +69,8 @@ class LeaveGroupOut(Downdates):
             else:
                 keys, pieces = np.unique(places * len(slopes) + codes[rows], return_inverse=True)
                 place, cluster = np.divmod(keys, len(slopes))
-                lost, before = (
-                    np.bincount(pieces, own),
-                    dot(slopes[cluster].T, parameters[:, place]),
-                )
+                lost = np.bincount(pieces, own)
+                before = dot(slopes[cluster].T, parameters[:, place])
                 squares = whole + np.bincount(place, lost * (lost - 2 * before))
             # The square root of a difference keeps only half of the digits.
             blur = 1e-6 * np.sqrt(np.diag(gram)) @ np.abs(parameters)

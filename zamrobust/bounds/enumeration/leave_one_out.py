@@ -54,7 +54,7 @@ class LeaveOneOut(Screen[RowUpdate]):
         return 30 + (15 if self._axes.is_iv else 3) * width + 2 * width**2 / PRODUCT_SPEED
 
     def variance_cost(self) -> float:
-        return 40 * max(len(self._model.covariance.terms), 1)
+        return 40 * len(self._clusterings)
 
     def _update(self, sets: Ints) -> RowUpdate:
         if self._axes.is_iv:
@@ -132,10 +132,8 @@ class LeaveOneOut(Screen[RowUpdate]):
     def _exact_sandwich(self, update: RowUpdate, slack: Floats) -> list[Interval]:
         """With few clusters the band is wide. One column of the hat matrix closes it, in OLS."""
         regressors, residual = self._axes.columns[:-1], self._axes.columns[-1]
-        loading, roots = (
-            self._axes.direction @ regressors,
-            np.sqrt(level_shares(self._axes, slice(None))),
-        )
+        loading = self._axes.direction @ regressors
+        roots = np.sqrt(level_shares(self._axes, slice(None)))
         self.work += len(slack) * len(loading) * (10 + 2 * len(regressors) / PRODUCT_SPEED)
         squares = np.empty((len(self._clusterings), len(slack)))
         for start in range(0, len(slack), _ROWS_AT_ONCE):

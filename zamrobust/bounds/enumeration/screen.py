@@ -52,15 +52,14 @@ class Screen(ABC, Generic[U]):
     def __init__(self, estimand: LinearEstimand, units: Units, axes: Axes) -> None:
         self.work = 0.0
         """Array entries computed so far."""
-        self._model, self._full, self._units, self._axes = (
-            estimand.model,
-            estimand.full,
-            units,
-            axes,
-        )
+        self._model, self._full = estimand.model, estimand.full
+        self._units, self._axes = units, axes
         self._plain_errors = estimand.plain_errors
         self._squares = axes.projection.residual_squares
         self._bread = float(axes.direction @ axes.direction)
+        self._scale = float(np.sqrt(self._squares * self._bread))
+        """No sum of scores can exceed this, so rounding is measured against it."""
+        self._clusterings = self._model.covariance.terms or (Partition(self._model.nobs),)
 
     @abstractmethod
     def update_cost(self, size: int) -> float:
@@ -112,19 +111,10 @@ class Screen(ABC, Generic[U]):
                     open_ = open_[margins[open_] < 0]
         return np.where(np.isnan(margins), -np.inf, margins)
 
-    @property
-    def _scale(self) -> float:
-        """No sum of scores can exceed this, so rounding is measured against it."""
-        return float(np.sqrt(self._squares * self._bread))
-
     @cached_property
     def _corrections(self) -> Corrections:
         factors = self._axes.model.factors
         return Corrections(self._model, self._units, factors[0] if factors else None)
-
-    @property
-    def _clusterings(self) -> tuple[Partition, ...]:
-        return self._model.covariance.terms or (Partition(self._model.nobs),)
 
     def _variance_stages(self) -> list[Callable[[U, Floats], list[Interval]]]:
         """Ever tighter bounds on the variance's terms, each for the sets that the last left."""
