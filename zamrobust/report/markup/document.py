@@ -98,10 +98,14 @@ class Code:
         return rf"{{\ttfamily\scriptsize\parskip=0pt {lines}\par}}"
 
 
+def html_page(title: str, parts: Iterable[str]) -> str:
+    return _PAGE % (html.escape(one_line(title)), "\n".join(parts))
+
+
 def document(format: str, title: str, blocks: Iterable[Block]) -> str:
     """Each block is written as soon as it is made, so that no figure is held for long."""
     if format == "html":
-        return _PAGE % (html.escape(one_line(title)), "\n".join(it.to_html() for it in blocks))
+        return html_page(title, (block.to_html() for block in blocks))
     if format == "latex":
         return _LATEX % "\n\n".join(block.to_latex() for block in blocks)
     raise InputError(f"format must be 'html' or 'latex', not {format!r}.")
