@@ -13,11 +13,16 @@ from zamrobust.cli import main
 from zamrobust.question.corrections import Correction
 
 
+@pytest.fixture(autouse=True)
+def no_collection(monkeypatch):
+    """statsmodels collects garbage at each call of Holm's method, which takes up to a second."""
+    monkeypatch.setattr("gc.collect", lambda *_: 0)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_the_cutoffs_decide_whether_anything_survives(method):
     rng, verdicts = np.random.default_rng(0), []
-    # statsmodels collects garbage at each call of Holm's method.
-    for _ in range(12 if method == "h" else 300):
+    for _ in range(300):
         count, size = rng.integers(1, 7), rng.choice([0.01, 0.05, 0.2])
         cutoffs = Correction(method, 1 - size, count).cutoffs
         line = cutoffs[rng.integers(len(cutoffs))]

@@ -143,10 +143,9 @@ def find_common_set(subjects: Subjects, target: str, adjust: str | None) -> Comm
         needs, chosen = [], NO_ROWS
     hardest, fits = max(needs, key=lambda it: it.bound, default=None), {}
     for label, member in members.items():
-        own = (
-            (None, None) if chosen is None else (np.sort(member.own(chosen)), member.solve(chosen))
-        )
-        fits[label] = Dropped(**describe_set(subjects[label].question, *own))
+        own = None if chosen is None else np.sort(member.own(chosen))
+        refit = None if chosen is None else member.solve(chosen)
+        fits[label] = Dropped(**describe_set(member.question, own, refit))
     ids = NO_ROWS if chosen is None else chosen
     return CommonFinding(
         target=target,

@@ -51,11 +51,8 @@ class CountWeighted(Quantity):
     def estimand(self, fitted: Fitted) -> Estimand:
         columns = self._columns(fitted.names)
         regressors, members = Regressors(fitted, columns, "A count-weighted average"), []
-        named = (
-            fitted.named_columns()
-            if regressors.factors and fitted.sample.source is not None
-            else None
-        )
+        can_rebuild = regressors.factors and fitted.sample.source is not None
+        named = fitted.named_columns() if can_rebuild else None
         for place in regressors.places:
             column = regressors.matrix[:, place]
             # Some libraries keep their columns only net of the absorbed effects.

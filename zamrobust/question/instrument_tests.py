@@ -31,9 +31,12 @@ class _InstrumentTest(Hypothesis):
             )
         return fitted.model
 
+    def _endogenous(self, fitted: Fitted) -> dict[str, int]:
+        return {fitted.names[at]: int(at) for at in self._model(fitted).endogenous}
+
     def _position(self, fitted: Fitted, name: str) -> int:
         """The place of an endogenous regressor among the coefficients."""
-        endogenous = {fitted.names[at]: int(at) for at in self._model(fitted).endogenous}
+        endogenous = self._endogenous(fitted)
         label = resolve_contrast(name, fitted.names).label
         if label not in endogenous:
             listed = ", ".join(map(repr, endogenous))
@@ -69,10 +72,9 @@ class AndersonRubinTest(_InstrumentTest):
         nulls = self.nulls or (null,) * len(self.regressors)
         places = [self._position(fitted, name) for name in self.regressors]
         if sorted(places) != sorted(model.endogenous):
-            names = [fitted.names[at] for at in model.endogenous]
             raise InputError(
                 "The Anderson-Rubin test fixes the coefficient of every endogenous regressor, so "
-                f"name each once: zr.anderson_rubin({names})."
+                f"name each once: zr.anderson_rubin({[*self._endogenous(fitted)]})."
             )
         listed = [
             f"{fitted.names[at]} = {value:g}" for at, value in zip(places, nulls, strict=True)
@@ -88,21 +90,17 @@ class FirstStageStrength(_InstrumentTest):
     label, _call = "first stage", "zr.first_stage"
 
     def _build(self, fitted: Fitted, null: float) -> tuple[str, WaldEstimand]:
-        model = self._model(fitted)
+        first, *others = self._endogenous(fitted)
         if null:
             raise InputError("null= does not apply to the first stage. Audit it separately.")
-        if self.regressor is None and len(model.endogenous) > 1:
+        if self.regressor is None and others:
             raise InputError(
                 "The fit has several endogenous regressors. Choose one, as in "
-                f"zr.first_stage({fitted.names[model.endogenous[0]]!r})."
+                f"zr.first_stage({first!r})."
             )
-        at = (
-            model.endogenous[0]
-            if self.regressor is None
-            else self._position(fitted, self.regressor)
-        )
-        label = f"first stage of {fitted.names[at]}"
-        return label, self._statistic(fitted, model.regressors[:, at])
+        at = self._position(fitted, first if self.regressor is None else self.regressor)
+        regressor = self._model(fitted).regressors[:, at]
+        return f"first stage of {fitted.names[at]}", self._statistic(fitted, regressor)
 
 
 def anderson_rubin(regressor: Any, *, null: Any = None) -> Hypothesis:

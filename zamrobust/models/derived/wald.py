@@ -190,10 +190,8 @@ class WaldEstimand(Estimand):
         self.first = contrasts.estimand(np.eye(len(contrasts))[0])
         """The first restriction's contrast, as an estimand of its own."""
         self.clusterings = self.first.clusterings
-        self.nobs, self.cost = (
-            self.first.nobs,
-            self.first.cost * (1 + (len(contrasts) > 1) * (1 + len(contrasts) / 4)),
-        )
+        self.nobs, count = self.first.nobs, len(contrasts)
+        self.cost = self.first.cost * (1 if count == 1 else 2 + count / 4)
 
     def solve(self, dropped: Ints = NO_ROWS) -> WaldSolution:
         return WaldSolution(self, dropped)

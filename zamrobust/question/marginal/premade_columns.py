@@ -26,7 +26,8 @@ _LEFT_BY_PRODUCT = 0.1
 _FEWEST_FOR_CURVE, _ROWS_PER_PIECE = 60, 20
 # Enough pieces to follow a kink or a logarithm.
 _MOST_PIECES = 20
-# A sum that was saved with three or four digits leaves less than this share.
+# A sum that was saved with three or four digits leaves less than this share. A merely close fit
+# is not enough: regressors often predict an exposure well.
 _LEFT_BY_SUM = 0.01
 # Of a standardised column in single precision, an exact fit leaves less than this.
 _ROUNDING = 1e-7
@@ -74,7 +75,7 @@ def _functions(x: Floats, columns: Floats) -> Bools:
         # Rows that repeat both values, as those of one city do, would make any curve look smooth.
         distinct = ~pd.MultiIndex.from_arrays([x, columns[:, at]]).duplicated()
         found[at] = _is_noisy_curve(x[distinct], columns[distinct][:, [at]])
-    return np.asarray(found | _explained([x], [x**2], columns))
+    return np.asarray(found | _explained([x], [x**2], columns, _LEFT_BY_PRODUCT))
 
 
 def _is_noisy_curve(x: Floats, column: Floats) -> bool:
@@ -93,20 +94,22 @@ def _is_noisy_curve(x: Floats, column: Floats) -> bool:
     return bool((is_close & is_curved & leaves_noise).item())
 
 
-def _explained(given: Sequence[Floats], added: Sequence[Floats], columns: Floats) -> Bools:
-    """Marks the columns of which the added terms explain nearly all that the given ones leave.
+def _explained(
+    given: Sequence[Floats], added: Sequence[Floats], columns: Floats, left: float
+) -> Bools:
+    """Marks the columns where the added terms leave at most this share of what the given ones do.
 
     Absolute residuals keep a few extreme rows from deciding it.
     """
     before, after = (np.abs(_left_by(it, columns)).mean(axis=0) for it in (given, [*given, *added]))
-    return np.asarray((after < _LEFT_BY_PRODUCT * before) & (before > _ROUNDING))
+    return np.asarray((after < left * before) & (before > _ROUNDING))
 
 
 def _products(x: Floats, other: Floats, columns: Floats) -> Bools:
     """Marks the columns that are nearly x, or its square, times or over the other."""
     x, columns, found = _standardised(x), _standardised(columns), np.zeros(columns.shape[1], bool)
     for by in map(_standardised, (other, 1 / other) if other.min() > 0 else (other,)):
-        found |= _explained([x, x**2, by, by**2], [x * by, x**2 * by], columns)
+        found |= _explained([x, x**2, by, by**2], [x * by, x**2 * by], columns, _LEFT_BY_PRODUCT)
     return found
 
 
@@ -156,15 +159,12 @@ def _offset_follows(x: Floats, offset: Floats, columns: Floats) -> bool:
     has_rows_to_spare = len(rows) > len(others) + _FEWEST_ROWS
     return bool(
         _find_transform(x, offset[:, None], {0: "offset"})
-        or (has_rows_to_spare and _is_exact_sum(own, _standardised(others.T).T, target))
+        or (
+            has_rows_to_spare
+            and _explained([*_standardised(others.T).T], [own], target, _LEFT_BY_SUM)
+        )
         or any(_products(own, other, target).item() for other in others)
     )
-
-
-def _is_exact_sum(x: Floats, others: Floats, target: Floats) -> bool:
-    """A close fit is not enough: regressors often predict an exposure well."""
-    before, after = (np.abs(_left_by(it, target)).mean() for it in ([*others], [*others, x]))
-    return bool(before > _ROUNDING and after < _LEFT_BY_SUM * before)
 
 
 def _is_bins(x: Floats, factor: Grouping) -> bool:
