@@ -98,10 +98,8 @@ class Scorer:
         kept = block.kept(scores.contributions)
         if self.classical:
             return [kept.sum()]
-        totals = [kept.sum(), squared_scores(block, kept[None])]
-        return (
-            totals if block.rows.clusters is not None else [*totals, self._moments(block, scores)]
-        )
+        moments = [self._moments(block, scores)] if block.rows.clusters is None else []
+        return [kept.sum(), squared_scores(block, kept[None]), *moments]
 
     def _moments(self, block: Block, scores: BlockScores) -> Floats:
         loads = block.kept(scores.sandwich_loads(self._spread(block.rows, scores)))

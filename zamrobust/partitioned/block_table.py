@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -25,32 +26,13 @@ def _visit(
     return function(replace(block, start=start, dropped=dropped))
 
 
-def _sizes(block: Block) -> tuple[int, int, int]:
-    return len(block.rows), block.source_size, block.fingerprint
-
-
-def _picked(block: Block) -> Rows:
-    return block.rows.take(block.dropped)
-
-
-def _of_picked(function: Callable[[Rows], Any], block: Block) -> Any:
-    return function(_picked(block))
-
-
-def _identities(block: Block) -> tuple[Ints, pd.Index]:
-    return block.places[block.dropped], block.labels[block.dropped]
-
-
-def _positions_of(numbers: Ints, block: Block, first: int) -> Ints:
-    return np.flatnonzero(np.isin(block.places + first, numbers))
-
-
 class BlockTable:
     """Runs functions on the blocks, and remembers the rows that have reached the client."""
 
     def __init__(self, blocks: Sequence[Any], width: int) -> None:
         self.blocks, self.width = blocks, width
-        sizes, source_sizes, self._fingerprints = zip(*gather(each(_sizes, blocks)), strict=True)
+        facts = each(lambda block: (len(block.rows), block.source_size, block.fingerprint), blocks)
+        sizes, source_sizes, self._fingerprints = zip(*gather(facts), strict=True)
         self._starts = np.cumsum([0, *sizes])
         self._source_starts = np.cumsum([0, *source_sizes])
         self.nobs = int(self._starts[-1])
@@ -85,10 +67,10 @@ class BlockTable:
     def _owners(self, positions: Ints) -> Ints:
         return np.searchsorted(self._starts, positions, side="right") - 1
 
-    def _visit_owners(self, function: Callable[[Block], Any], positions: Ints) -> list[Any]:
-        """Call the function on the blocks that hold these rows, or else on the first block."""
+    def _picked(self, function: Callable[[Block], Any], positions: Ints) -> list[Any]:
+        """Call the function on blocks of just these rows, or else on one block without rows."""
         owners = np.unique(self._owners(positions)) if len(positions) else [0]
-        return gather(self._tasks(function, positions, owners))
+        return gather(self._tasks(lambda it: function(it.take(it.dropped)), positions, owners))
 
     def can_hold(self, count: int) -> bool:
         return count * self.width <= MOST_HELD_ENTRIES
@@ -106,7 +88,7 @@ class BlockTable:
             self._held = None
         missing = np.setdiff1d(positions, NO_ROWS if self._held is None else self._held[0])
         if len(missing) or self._held is None:
-            self.remember(missing, Rows.stack(self._visit_owners(_picked, missing)))
+            self.remember(missing, Rows.stack(self._picked(attrgetter("rows"), missing)))
         assert self._held is not None
         return self._held[1].take(np.searchsorted(self._held[0], positions))
 
@@ -115,20 +97,23 @@ class BlockTable:
         if self.can_hold(len(positions)):
             return function(self.rows(positions))
         distinct, order = np.unique(positions, return_inverse=True)
-        parts = self._visit_owners(partial(_of_picked, function), distinct)
+        parts = self._picked(lambda block: function(block.rows), distinct)
         return np.concatenate(parts, axis=-1)[..., order]
 
     def identify(self, positions: Ints) -> tuple[Ints, pd.Index]:
         """The rows' numbers in the whole frame, and their index labels."""
         distinct, order = np.unique(positions, return_inverse=True)
-        places, labels = zip(*self._visit_owners(_identities, distinct), strict=True)
+        places, labels = zip(*self._picked(attrgetter("places", "labels"), distinct), strict=True)
         numbers = np.concatenate(places) + self._source_starts[self._owners(distinct)]
         return numbers[order], labels[0].append(list(labels[1:]))[order]
 
     def locate(self, numbers: Ints) -> Ints:
         """The sorted positions of those rows of the frame that are in the sample."""
-        firsts = [(int(first),) for first in self._source_starts[:-1]]
-        found = gather(each(partial(_positions_of, numbers), self.blocks, firsts))
+
+        def find(block: Block, first: int) -> Ints:
+            return np.flatnonzero(np.isin(block.places + first, numbers))
+
+        found = gather(each(find, self.blocks, zip(self._source_starts[:-1].tolist())))
         return np.concatenate([own + at for own, at in zip(found, self._starts, strict=False)])
 
     def without(self, dropped: Ints, recoding: Any) -> "BlockTable":

@@ -59,13 +59,16 @@ class Block:
         """The values with those of dropped rows set to zero."""
         return zeroed(values, self.dropped)
 
+    def take(self, at: Ints) -> "Block":
+        return replace(
+            self, rows=self.rows.take(at), places=self.places[at], labels=self.labels[at]
+        )
+
     def without_dropped(self, recoding: Any) -> "Block":
         """A block of the kept rows, with their columns recoded."""
         block = self
         if len(self.dropped):
-            keep = np.delete(np.arange(len(self.rows)), self.dropped)
-            rows, places, labels = self.rows.take(keep), self.places[keep], self.labels[keep]
-            block = replace(self, rows=rows, places=places, labels=labels)
+            block = self.take(np.delete(np.arange(len(self.rows)), self.dropped))
         if recoding.shape[1] < recoding.shape[0]:
             block = replace(block, rows=replace(block.rows, data=block.rows.data @ recoding))
         return block

@@ -1,6 +1,5 @@
 """From a formula, a Dask frame and options to a fitted host."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -17,28 +16,20 @@ from zamrobust.fitting.least_squares_fits import split_instruments
 from zamrobust.formula.learnt_factors import specs_of
 from zamrobust.formula.names import marked_names
 from zamrobust.formula.parsed import Formula
-from zamrobust.formula.refusals import no_complete_row
+from zamrobust.formula.refusals import no_complete_row, require_usable
 from zamrobust.formula.subset import no_row_selected
-from zamrobust.formula.terms import categories_of
 from zamrobust.hosts.base import Host, Reported
 from zamrobust.hosts.statsmodels.cov_options import CovOptions
 from zamrobust.hosts.statsmodels.factor_coding import Coding, built_from
-from zamrobust.hosts.weight_checks import require_weights
 from zamrobust.models.algebra.projection import Layout
 from zamrobust.models.algebra.qr import merge_triangles
 from zamrobust.partitioned import block_sums
 from zamrobust.partitioned.block_table import BlockTable
 from zamrobust.partitioned.blocks import Block
 from zamrobust.partitioned.dask_model import PartitionedModel
-from zamrobust.partitioned.dask_tasks import each, gather, on_cluster, persist
+from zamrobust.partitioned.dask_tasks import each, on_cluster, persist
 from zamrobust.partitioned.design_plan import Plan, make_plan
-from zamrobust.partitioned.group_sizes import (
-    Coder,
-    PartitionedGrouping,
-    cluster_of,
-    level_of,
-    sizes_of,
-)
+from zamrobust.partitioned.group_sizes import PartitionedGrouping, cluster_of, level_of, sizes_of
 from zamrobust.partitioned.row_numbers import Labels, PartitionedSample
 from zamrobust.results import Estimates, Heading, build_results
 
@@ -56,21 +47,13 @@ class Specification:
     outcome: str
     coding: Coding
     endogenous: Ints
-    pinned: dict[str, Bools]
-    """For each factor that can lose levels, those that stay because incomplete rows have them."""
     recoding: Any
     """The sparse matrix from the plan's columns to those that are left after earlier drops."""
 
 
-def _overview(coders: Sequence[Coder], block: Block) -> list[Any]:
-    return [block_sums.factor_of(block), *(sizes_of(coder, block) for coder in coders)]
-
-
 def _merge_overviews(parts: list[list[Any]]) -> list[Any]:
-    return [
-        merge_triangles([part[0] for part in parts]),
-        *block_sums.add([part[1:] for part in parts]),
-    ]
+    factors, *sizes = zip(*parts, strict=True)
+    return [merge_triangles(list(factors)), *map(block_sums.add, sizes)]
 
 
 def _results(model: PartitionedModel, outcome: str, names: list[str], options: CovOptions) -> Any:
@@ -103,13 +86,17 @@ class PartitionedHost(Host):
 
     def __init__(self, specification: Specification, table: BlockTable) -> None:
         self.specification, self.table = specification, table
-        spec, pinned = specs_of(specification.plan.formula)[1], specification.pinned
+        spec, pinned = specs_of(specification.plan.formula)[1], specification.plan.pinned
         self.weights_column = specification.options.weights
         self.names = marked_names(specification.coding.names, spec)
         options, width = specification.options, len(self.names)
-        coders: list[Coder] = [partial(level_of, *pair) for pair in enumerate(pinned.values())]
+        coders: list[Any] = [partial(level_of, *pair) for pair in enumerate(pinned.values())]
         coders += [cluster_of] * (options.cluster is not None)
-        factor, *sizes = table.reduce(partial(_overview, coders), _merge_overviews)
+
+        def overview(block: Block) -> list[Any]:
+            return [block_sums.factor_of(block), *(sizes_of(coder, block) for coder in coders)]
+
+        factor, *sizes = table.reduce(overview, _merge_overviews)
         named = zip([*pinned, repr(options.cluster)], coders, sizes, strict=False)
         groupings = tuple(PartitionedGrouping(name, table, by, n) for name, by, n in named)
         self._levels = groupings[: len(pinned)]
@@ -166,69 +153,39 @@ def _supported(formula: Formula, options: Options) -> Options:
     return replace(options, weights=weights, cluster=cluster)
 
 
-def _with_subset(data: Any, subset: Any) -> tuple[Any, str | None]:
-    """The frame and the condition. A mask becomes a column, so it is read with its partition."""
-    if subset is None or isinstance(subset, str):
-        return data, subset
-    if not hasattr(subset, "__dask_graph__") or subset.ndim != 1:
+def _with_subset(data: Any, options: Options) -> tuple[Any, Options]:
+    """A mask becomes a column and a condition on it, so it is read with its partition."""
+    if options.subset is None or isinstance(options.subset, str):
+        return data, options
+    if not hasattr(options.subset, "__dask_graph__") or options.subset.ndim != 1:
         raise UnsupportedModelError(
             "On a Dask frame, subset must be a condition such as 'year > 2002', or a Dask Series."
         )
-    return data.assign(**{"(subset)": subset}), "(subset)"
-
-
-def _codes(plan: Plan, factors: Sequence[str], frame: pd.DataFrame) -> list[Ints]:
-    return [plan.factors[it].values(frame).codes if len(frame) else NO_ROWS for it in factors]
-
-
-def _block(plan: Plan, factors: Sequence[str], partition: pd.DataFrame) -> Block:
-    block = plan.block(partition)
-    if block.rows.weights is not None:
-        # A partition may have no rows.
-        require_weights(np.append(block.rows.weights, 1), str(plan.weights))
-    if not factors:
-        return block
-    levels = np.column_stack(_codes(plan, factors, plan.frame(partition).loc[block.places]))
-    return replace(block, rows=replace(block.rows, levels=levels))
-
-
-def _incomplete_levels(plan: Plan, factors: Sequence[str], partition: pd.DataFrame) -> list[Ints]:
-    frame = plan.frame(partition).drop(plan.block(partition).places)
-    return [np.unique(codes[codes >= 0]) for codes in _codes(plan, factors, frame)]
+    return data.assign(**{"(subset)": options.subset}), replace(options, subset="(subset)")
 
 
 def partitioned_host(
     formula: Formula, data: Any, options: Options, scope: patsy.EvalEnvironment
 ) -> PartitionedHost:
     # A Dask frame can be edited in place, and a copy costs nothing.
-    options, (data, subset) = (
-        _supported(formula, options),
-        _with_subset(data.copy(), options.subset),
-    )
-    weights, cluster = options.weights, options.cluster
-    plan, partitions, size = make_plan(formula, data, weights, cluster, subset, scope)
-    outcome, regressors, *instruments = specs_of(plan.formula)
+    data, options = _with_subset(data.copy(), _supported(formula, options))
+    plan, partitions, size = make_plan(formula, data, options, scope)
+    outcome, regressors, *instruments = specs = specs_of(plan.formula)
+    require_usable(specs, formula.text)
     names, endogenous, excluded = list(regressors.column_names), NO_ROWS, NO_ROWS
     if instruments:
         endogenous, excluded = split_instruments(names, instruments[0].column_names)
     plan, width = replace(plan, excluded=excluded), len(names) + len(excluded) + 1
-    factors = [it for it in categories_of(regressors) if plan.factors[it].can_lose_levels]
-    blocks = each(partial(_block, plan, factors), partitions)
+    blocks = each(plan.block, partitions)
     if on_cluster() or size * width <= _MOST_LOCAL_ENTRIES:
         blocks = persist(blocks)
     table = BlockTable(blocks, width)
-    if not table.nobs and weights is not None:
+    if not table.nobs and options.weights is not None:
         raise InputError("No row is complete, or every weight is zero in the rows that are.")
     if not table.nobs:
-        raise no_complete_row(plan.types) if subset is None else no_row_selected()
-    pinned = {code: np.zeros(len(categories_of(regressors)[code]), dtype=bool) for code in factors}
-    if table.nobs < size and any(plan.factors[it].unused is None for it in factors):
-        for found in gather(each(partial(_incomplete_levels, plan, factors), partitions)):
-            for code, levels in zip(factors, found, strict=True):
-                pinned[code][levels] = plan.factors[code].unused is None
-    contrasts = {code: plan.factors[code].contrast() for code in factors}
-    coding, same = Coding.of(regressors, contrasts), sparse.csc_array(sparse.identity(width))
-    specification = Specification(
-        data, plan, options, outcome.column_names[0], coding, endogenous, pinned, same
+        raise no_complete_row(plan.types) if options.subset is None else no_row_selected()
+    coding = Coding.of(regressors, {name: plan.factors[name].contrast() for name in plan.pinned})
+    same, name = sparse.csc_array(sparse.identity(width)), outcome.column_names[0]
+    return PartitionedHost(
+        Specification(data, plan, options, name, coding, endogenous, same), table
     )
-    return PartitionedHost(specification, table)

@@ -110,16 +110,14 @@ class PartitionedSubsample(Subsample):
         return self._projection.estimates(contrasts)
 
 
-def _solve(model: PartitionedModel, contrast: Floats, dropped: bytes) -> "PartitionedSolution":
-    return model.without(np.frombuffer(dropped, dtype=np.intp)).solve(contrast)
-
-
 class PartitionedEstimand(Estimand):
     def __init__(self, model: PartitionedModel, contrast: Floats) -> None:
         self.model, self.contrast, self.nobs = model, contrast, model.nobs
         self.cost = PASS_COST + model.nobs * (8 + model.table.width)
         # The search comes back to sets that it has tried, and so does the report.
-        self._solve = lru_cache(_MOST_RECENT)(partial(_solve, model, contrast))
+        self._solve = lru_cache(_MOST_RECENT)(
+            lambda dropped: model.without(np.frombuffer(dropped, dtype=np.intp)).solve(contrast)
+        )
 
     def __reduce__(self) -> tuple[type, tuple[PartitionedModel, Floats]]:
         return PartitionedEstimand, (self.model, self.contrast)  # The cache does not pickle.
@@ -202,10 +200,8 @@ class PartitionedSolution(BaseSolution):
         count = min(count, self.model.nobs - len(self.dropped))
         positions, values = self._ranked.get(mix, (NO_ROWS, np.empty(0)))
         if len(positions) < count:
-            table, rank = (
-                self.model.table,
-                partial(self._scorer(bool(mix.variance)).mixed_scores, mix),
-            )
+            table, scorer = self.model.table, self._scorer(bool(mix.variance))
+            rank = partial(scorer.mixed_scores, mix)
             positions, values = leaders(table, rank, max(count, _FEWEST_LEADERS), self.dropped)
             if table.can_hold(count):
                 self._ranked[mix] = positions, values

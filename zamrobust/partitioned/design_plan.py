@@ -2,16 +2,16 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import patsy
 
-from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints, stack_columns
+from zamrobust.arrays import NO_ROWS, Bools, Ints, stack_columns
 from zamrobust.errors import UnsupportedModelError
+from zamrobust.fitting.formula_options import Options
 from zamrobust.formula.categories import level_sizes
 from zamrobust.formula.columns import as_numbers
 from zamrobust.formula.expressions import Column, Compiler, columns_in, evaluate, evaluating
@@ -23,15 +23,34 @@ from zamrobust.formula.learnt_factors import (
     specs_of,
 )
 from zamrobust.formula.parsed import Formula
-from zamrobust.formula.refusals import require_finite, require_usable
+from zamrobust.formula.refusals import require_finite
 from zamrobust.formula.subset import compiled_condition, is_true
 from zamrobust.formula.terms import names_in, used_columns
 from zamrobust.formula.translate import column_or_code
+from zamrobust.hosts.weight_checks import require_weights
 from zamrobust.partitioned.blocks import Block, Rows
 from zamrobust.partitioned.column_types import changed_data, codes_in, conform, survey
 from zamrobust.partitioned.dask_tasks import each, fold, gather
 from zamrobust.partitioned.row_wise import PartitionedTable, require_row_wise
 from zamrobust.sample import Sample
+
+
+class _Census(NamedTuple):
+    """What some rows hold, of the things that all partitions must agree on."""
+
+    sizes: dict[str, Ints]
+    """For each categorical factor, its levels' sizes in the complete rows, and in the others."""
+    has_zero_weight: bool
+    clusters: pd.Index
+
+    @staticmethod
+    def merged(parts: Sequence["_Census"]) -> "_Census":
+        sizes, zeros, clusters = zip(*parts, strict=True)
+        totals = {
+            name: np.sum([it[name] for it in sizes if it], axis=0) for name in max(sizes, key=len)
+        }
+        first, *rest = [part for part in clusters if len(part)] or clusters
+        return _Census(totals, any(zeros), first.append(rest).unique())
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +66,9 @@ class Plan:
     subset: tuple[str, Any] | None = None
     """The condition that selects rows, as text and as an expression."""
     cluster_labels: pd.Index | None = None
-    excluded: Ints | None = None
+    pinned: dict[str, Bools] = field(default_factory=dict)
+    """For each factor that can lose levels, those that stay because incomplete rows have them."""
+    excluded: Ints = field(default_factory=lambda: NO_ROWS)
     """Which columns of the instruments are not regressors."""
 
     @property
@@ -73,57 +94,50 @@ class Plan:
         needed = [*values.values(), *(frame[name] for name in others if name is not None)]
         return values, complete_rows(needed, keep)
 
-    def level_sizes(self, names: Sequence[str], partition: pd.DataFrame) -> list[Ints] | None:
-        """How many complete rows each level of these factors has."""
-        values, keep = self._values(self.frame(partition))
-        return [level_sizes(values[it][keep]) for it in names] if values else None
-
-    def _matrix(self, frame: pd.DataFrame, labels: pd.Index) -> tuple[Floats, pd.DataFrame]:
-        """The design of the complete rows, and those rows."""
-        specs = specs_of(self.formula)
-        excluded = NO_ROWS if self.excluded is None else self.excluded
-        names = [*specs[1].column_names, *(specs[2].column_names[at] for at in excluded)]
-        names += specs[0].column_names
-        values, keep = self._values(frame)
-        if not keep.any():
-            return np.empty((0, len(names))), frame[keep]
-        outcome, regressors, *instruments = matrices_of(specs, values, keep)
-        frame = frame if keep.all() else frame[keep]
-        data = stack_columns(regressors, *(part[:, excluded] for part in instruments), outcome)
-        require_finite(data, names, labels[frame.index])
-        return data, frame
+    def census(self, categorical: Sequence[str], partition: pd.DataFrame) -> _Census:
+        frame, sizes, clusters = self.frame(partition), {}, pd.Index([])
+        if categorical and len(frame):
+            values, keep = self._values(frame)
+            for name in categorical:
+                sizes[name] = np.array([level_sizes(values[name][it]) for it in (keep, ~keep)])
+        if self.cluster is not None:
+            column = Sample(frame.index, frame).groups(self.cluster, "cluster")
+            clusters = pd.Index(np.asarray(column.dropna().unique()))
+        has_zero_weight = self.weights is not None and bool((frame[self.weights] == 0).any())
+        return _Census(sizes, has_zero_weight, clusters)
 
     def block(self, partition: pd.DataFrame) -> Block:
-        data, frame = self._matrix(self.frame(partition), partition.index)
+        """The complete rows."""
+        frame, specs = self.frame(partition), specs_of(self.formula)
+        names = [*specs[1].column_names, *(specs[2].column_names[at] for at in self.excluded)]
+        names += specs[0].column_names
+        values, keep = self._values(frame)
+        frame = frame if keep.all() else frame[keep]
+        places, labels = frame.index.to_numpy(np.intp), partition.index.to_flat_index()
+        labels = labels if len(places) == len(labels) else labels[places]
+        data, levels = np.empty((0, len(names))), np.empty((0, len(self.pinned)), np.int8)
         weights = clusters = None
+        if len(frame):
+            outcome, regressors, *instruments = matrices_of(specs, values, keep)
+            data = stack_columns(regressors, *(it[:, self.excluded] for it in instruments), outcome)
+            require_finite(data, names, labels)
+            levels = np.array([values[name].codes[keep] for name in self.pinned]).T
         if self.weights is not None:
-            weights = as_numbers(frame[self.weights], "weights") if len(frame) else np.empty(0)
+            weights = np.empty(0)
+            if len(frame):
+                weights = require_weights(
+                    as_numbers(frame[self.weights], "weights"), str(self.weights)
+                )
         if self.cluster_labels is not None:
             clusters = codes_in(self.cluster_labels, frame[self.cluster])
             if clusters is None:
                 raise changed_data()
-        places, fingerprint = frame.index.to_numpy(np.intp), len(partition)
+        fingerprint = len(partition)
         for array in (data.T, weights, clusters, places):
             if array is not None and array.size:
                 fingerprint = zlib.crc32(np.ascontiguousarray(array).data, fingerprint)
-        labels = partition.index.to_flat_index()
-        labels = labels if len(places) == len(labels) else labels[places]
-        return Block(Rows(data, weights, clusters), places, labels, len(partition), fingerprint)
-
-
-def _distinct_clusters(plan: Plan, partition: pd.DataFrame) -> pd.Index:
-    frame = plan.frame(partition)
-    column = Sample(frame.index, frame).groups(plan.cluster, "cluster")
-    return pd.Index(np.asarray(column.dropna().unique()))
-
-
-def _union(parts: list[pd.Index]) -> pd.Index:
-    first, *rest = [part for part in parts if len(part)] or parts
-    return first.append(rest).unique()
-
-
-def _summaries(factors: Sequence[LearntFactor], frame: pd.DataFrame) -> list[Reading]:
-    return [it.summary(it.read(it.value(frame))) for it in factors] if len(frame) else []
+        rows = Rows(data, weights, clusters, levels if self.pinned else None)
+        return Block(rows, places, labels, len(partition), fingerprint)
 
 
 def _learnt_factors(plan: Plan, compiler: Compiler, frames: Sequence[Any]) -> dict[str, Any]:
@@ -138,39 +152,40 @@ def _learnt_factors(plan: Plan, compiler: Compiler, frames: Sequence[Any]) -> di
         is_number = isinstance(kind, np.dtype) and kind.kind in "if" and not factor.in_c
         if factor.levels is None and not is_number:
             unsettled.append(factor)
-    found = filter(None, gather(each(partial(_summaries, unsettled), frames if unsettled else [])))
+
+    def summaries(frame: pd.DataFrame) -> list[Reading]:
+        return [it.summary(it.read(it.value(frame))) for it in unsettled] if len(frame) else []
+
+    found = filter(None, gather(each(summaries, frames if unsettled else [])))
     for factor, readings in zip(unsettled, zip(*found, strict=True), strict=False):
         factors[factor.name()] = factor.settled(readings, compiler.table.frame)
     return factors
 
 
-def _has_zero_weight(name: Any, partition: pd.DataFrame) -> bool:
-    return bool((Sample(partition.index, partition).column(name, "weights") == 0).any())
-
-
-def _without_unused_levels(plan: Plan, partitions: Sequence[Any]) -> Plan:
-    factors, is_selection = plan.factors, plan.subset is not None
-    keeping = any(it.drops_unused(True) != it.drops_unused(is_selection) for it in factors.values())
-    if keeping and plan.weights is not None:
-        is_selection = any(gather(each(partial(_has_zero_weight, plan.weights), partitions)))
-    dropping = [name for name, factor in factors.items() if factor.drops_unused(is_selection)]
-    lazy = each(partial(plan.level_sizes, dropping), partitions if dropping else [])
-    sizes = zip(*filter(None, gather(lazy)), strict=True)
-    for name, parts in zip(dropping, sizes, strict=False):
-        factors[name] = factors[name].with_only(np.sum(parts, axis=0))
-    return replace(plan, formula=plan.formula.with_factors(factors))
+def _with_census(plan: Plan, partitions: Sequence[Any]) -> Plan:
+    """The plan with the clusters' labels, and without the levels that no fitted row has."""
+    factors, pinned = plan.factors, {}
+    categorical = [name for name, factor in factors.items() if factor.levels is not None]
+    if not categorical and plan.cluster is None:
+        return plan
+    census = fold(each(lambda it: plan.census(categorical, it), partitions), _Census.merged)
+    regressors = {it.name() for term in plan.formula.regressors for it in term.factors}
+    for name, (complete, incomplete) in census.sizes.items():
+        if factors[name].drops_unused(plan.subset is not None or census.has_zero_weight):
+            factors[name] = factors[name].with_only(complete)
+            incomplete = np.zeros(len(factors[name].levels))
+        if name in regressors and factors[name].can_lose_levels:
+            pinned[name] = incomplete > 0
+    labels = None if plan.cluster is None else census.clusters
+    formula = plan.formula.with_factors(factors)
+    return replace(plan, formula=formula, cluster_labels=labels, pinned=pinned)
 
 
 def make_plan(
-    formula: Formula,
-    data: Any,
-    weights: Any,
-    cluster: Any,
-    subset: str | None,
-    scope: patsy.EvalEnvironment,
+    formula: Formula, data: Any, options: Options, scope: patsy.EvalEnvironment
 ) -> tuple[Plan, list[Any], int]:
     """The plan, the lazy partitions of the columns that it needs, and their number of rows."""
-    meta = data._meta
+    meta, weights, cluster, subset = data._meta, options.weights, options.cluster, options.subset
     variables = [*used_columns([term for part in formula.parts for term in part], meta)]
     tested = [] if subset is None else names_in(column_or_code(subset, meta.columns))
     variables = [it for it in dict.fromkeys([*variables, *tested, *formula.removed]) if it in meta]
@@ -191,9 +206,4 @@ def make_plan(
         condition = compiled_condition(subset, table, scope)
         require_row_wise(condition, "the subset")
         plan = replace(plan, subset=(subset, condition))
-    plan = _without_unused_levels(plan, partitions)
-    if cluster is not None:
-        labels = fold(each(partial(_distinct_clusters, plan), partitions), _union)
-        plan = replace(plan, cluster_labels=labels)
-    require_usable(specs_of(plan.formula), formula.text)
-    return plan, partitions, size
+    return _with_census(plan, partitions), partitions, size

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zamrobust.arrays import Floats, Ints, largest
-from zamrobust.formula.quantiles import Tallied, at_ranks, landmarks
+from zamrobust.formula.quantiles import at_ranks, landmarks
 from zamrobust.partitioned.block_table import BlockTable
 from zamrobust.partitioned.blocks import Block, Rows
 
@@ -17,37 +17,15 @@ Rank = Callable[[Rows], Floats]
 class _Leaders(NamedTuple):
     positions: Ints
     values: Floats
-    rows: Rows
-
-
-def _ranked(rank: Rank, block: Block) -> Floats:
-    values = rank(block.rows)
-    values[block.dropped] = -np.inf
-    return values
-
-
-def _best(rank: Rank, count: int, block: Block) -> _Leaders:
-    values = _ranked(rank, block)
-    top = largest(values, min(count, len(values) - len(block.dropped)))
-    return _Leaders(block.start + top, values[top], block.rows.take(top))
+    rows: Rows | None
 
 
 def _merge(count: int, parts: Sequence[_Leaders]) -> _Leaders:
     positions, values, rows = zip(*parts, strict=True)
     pooled = np.concatenate(values)
     top = largest(pooled, count)
-    return _Leaders(np.concatenate(positions)[top], pooled[top], Rows.stack(rows).take(top))
-
-
-def _landmarks_from_top(rank: Rank, block: Block) -> Tallied:
-    return landmarks(-np.delete(rank(block.rows), block.dropped))
-
-
-def _reaching(rank: Rank, cutoff: float, block: Block) -> tuple[Ints, Floats]:
-    values = _ranked(rank, block)
-    # On another machine, the same scores may round otherwise.
-    places = np.flatnonzero(values >= cutoff - 1e-9 * abs(cutoff))
-    return block.start + places, values[places]
+    data = None if rows[0] is None else Rows.stack(rows).take(top)
+    return _Leaders(np.concatenate(positions)[top], pooled[top], data)
 
 
 def leaders(table: BlockTable, rank: Rank, count: int, dropped: Ints) -> tuple[Ints, Floats]:
@@ -57,12 +35,28 @@ def leaders(table: BlockTable, rank: Rank, count: int, dropped: Ints) -> tuple[I
     them on a worker could exhaust it, so the first pass finds a cutoff.
     """
     count = min(count, table.nobs - len(dropped))
+
+    def ranked(block: Block) -> Floats:
+        values = rank(block.rows)
+        values[block.dropped] = -np.inf
+        return values
+
+    def best(block: Block) -> _Leaders:
+        values = ranked(block)
+        top = largest(values, min(count, len(values) - len(block.dropped)))
+        return _Leaders(block.start + top, values[top], block.rows.take(top))
+
+    def reaching(block: Block) -> _Leaders:
+        values = ranked(block)
+        # On another machine, the same scores may round otherwise.
+        top = np.flatnonzero(values >= cutoff - 1e-9 * abs(cutoff))
+        return _Leaders(block.start + top, values[top], None)
+
     if table.can_hold(count):
-        best = table.reduce(partial(_best, rank, count), partial(_merge, count), dropped)
-        table.remember(best.positions, best.rows)
-        return best.positions, best.values
-    cutoff = -at_ranks(table.collect(partial(_landmarks_from_top, rank), dropped), count - 1)
-    parts = table.collect(partial(_reaching, rank, float(cutoff)), dropped)
-    positions, values = map(np.concatenate, zip(*parts, strict=True))
-    top = largest(values, count)
-    return positions[top], values[top]
+        found = table.reduce(best, partial(_merge, count), dropped)
+        table.remember(found.positions, found.rows)
+    else:
+        marks = table.collect(lambda it: landmarks(-np.delete(rank(it.rows), it.dropped)), dropped)
+        cutoff = -float(at_ranks(marks, count - 1))
+        found = _merge(count, table.collect(reaching, dropped))
+    return found.positions, found.values

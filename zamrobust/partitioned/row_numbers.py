@@ -42,10 +42,6 @@ class PartitionedSample(Sample):
         _refuse_per_row(f"{role}=")
 
 
-def _take(partition: pd.DataFrame, places: Ints) -> pd.DataFrame:
-    return partition.iloc[places]
-
-
 def rows_by_number(data: Any, numbers: Ints) -> pd.DataFrame:
     """`data.compute().iloc[numbers]`, without computing it."""
     # Dask may split a selection of columns otherwise, so the fit's own sizes are no guide.
@@ -56,5 +52,5 @@ def rows_by_number(data: Any, numbers: Ints) -> pd.DataFrame:
         raise changed_data()
     which = np.unique(owners) if len(numbers) else [0]
     places = [(numbers[owners == at] - starts[at],) for at in which]
-    found = pd.concat(gather(each(_take, [partitions[at] for at in which], places)))
+    found = pd.concat(gather(each(pd.DataFrame.take, [partitions[at] for at in which], places)))
     return found.iloc[np.argsort(np.argsort(owners, kind="stable"))]

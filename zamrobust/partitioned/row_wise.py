@@ -5,7 +5,6 @@ partition, would quietly be another model.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -71,10 +70,6 @@ def require_row_wise(expression: Any, text: str = "a term") -> None:
             require_row_wise(operand, repr(expression.code) if expression.code else text)
 
 
-def _applied(function: Callable[[Any], Any], expression: Any, frame: pd.DataFrame) -> Any:
-    return function(evaluate(expression, frame)) if len(frame) else None
-
-
 class PartitionedTable(Table):
     """Lets transforms learn from lazy partitions. `frame` has their columns, and no rows."""
 
@@ -92,7 +87,10 @@ class PartitionedTable(Table):
         require_row_wise(expression)
 
         def results(function: Callable[[Any], Any]) -> list[Any]:
-            parts = gather(each(partial(_applied, function, expression), self._partitions))
+            def applied(frame: pd.DataFrame) -> Any:
+                return function(evaluate(expression, frame)) if len(frame) else None
+
+            parts = gather(each(applied, self._partitions))
             return [part for part in parts if part is not None]
 
         return results
