@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import patsy
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -12,7 +13,8 @@ from support.simulated import economy
 import zamrobust as zr
 from zamrobust.api.fitting import likelihood
 from zamrobust.formula.names import matching_names
-from zamrobust.formula.syntax import model_of
+from zamrobust.formula.parsed import patsys_terms
+from zamrobust.formula.syntax import model_of, parse_iv
 
 pytestmark = pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
 
@@ -311,3 +313,18 @@ def test_bits_or_logic_must_be_spelt_out(term):
 def test_parts_of_dates_of_any_type(kind):
     data = panel().assign(day=lambda d: pd.to_datetime(d.year.astype(str)).dt.date.astype(kind))
     assert_same_numbers(zr.ols("y ~ x + day.dt.year", data), smf.ols("y ~ x + year", data).fit())
+
+
+def test_a_dot_among_the_excluded_instruments():
+    formula = parse_iv("y ~ x + [d ~ .]", ["y", "x", "d", "z"])
+    assert [term.name() for term in formula.instruments] == ["Intercept", "x", "z"]
+
+
+def test_patsy_parses_a_formula_once_for_any_number_of_fits(monkeypatch):
+    data, parsed = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 3)), None, [*"yab"]), []
+    real = patsy.ModelDesc.from_formula
+    monkeypatch.setattr(patsy.ModelDesc, "from_formula", lambda it: parsed.append(it) or real(it))
+    patsys_terms.cache_clear()
+    for formula in ("y ~ a * b", "y ~ a * b", "y ~ exp(b) * a"):
+        zr.wrap(zr.ols(formula, data).results)
+    assert len(parsed) == 1

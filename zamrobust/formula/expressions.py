@@ -26,7 +26,7 @@ from zamrobust.formula.columns import plain
 from zamrobust.formula.functions import ARITHMETIC, COMPARISONS, FUNCTIONS, PROVIDED, TRANSFORMS
 from zamrobust.formula.missing_values import on_present_rows, retried
 from zamrobust.formula.refusals import unknown_function, unknown_variable
-from zamrobust.formula.terms import bound_names, names_in, quoted_name
+from zamrobust.formula.terms import bound_names, names_in, quoted_name, tree_of
 
 OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: ARITHMETIC["add"],
@@ -200,7 +200,7 @@ class Compiler:
     def compile(self, code: str) -> Any:
         if code.isidentifier() and code in self.table.frame.columns:
             return Column(code)
-        return self._node(ast.parse(code, mode="eval").body)
+        return self._node(tree_of(code))
 
     def _variable(self, name: str) -> Any:
         if name in self.table.frame.columns:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from zamrobust.errors import InputError
-from zamrobust.formula.terms import is_categorical_call, quoted_name
+from zamrobust.formula.terms import is_categorical_call, quoted_name, tree_of
 from zamrobust.formula.tokens import positions, split
 from zamrobust.formula.translate import to_python
 from zamrobust.sample import Sample
@@ -19,7 +19,7 @@ Effect = tuple[str, ...]
 
 def _effect_column(text: str, columns: Collection[str]) -> str:
     code = to_python(text, columns)
-    node = ast.parse(code, mode="eval").body
+    node = tree_of(code)
     if is_categorical_call(code) and isinstance(node, ast.Call) and node.args:
         node = node.args[0]
     name = quoted_name(node)

@@ -7,11 +7,12 @@ import patsy
 
 from zamrobust.errors import InputError
 from zamrobust.formula.expressions import function_named
-from zamrobust.formula.parsed import Factor, Formula
+from zamrobust.formula.parsed import Factor, Formula, Term
+from zamrobust.formula.terms import tree_of
 
 
 def _inside(factor: Factor) -> str | None:
-    match ast.parse(factor.code, mode="eval").body:
+    match tree_of(factor.code):
         case ast.Call(ast.Name("offset"), [argument], []):
             return f"as_numeric({ast.unparse(argument)})"
     return None
@@ -22,7 +23,7 @@ def with_offset_apart(formula: Formula, scope: patsy.EvalEnvironment) -> Formula
     found = [it for it in formula.factors if _inside(it)]
     if not found or function_named("offset", scope):
         return formula
-    terms = [patsy.Term([it]) for it in found]
+    terms = [Term([it]) for it in found]
     outcome, *sides = formula.parts
     sides = [[term for term in side if term not in terms] for side in sides]
     rest = formula.with_parts([outcome, *sides])
@@ -40,4 +41,4 @@ def with_offset_subtracted(formula: Formula, scope: patsy.EvalEnvironment) -> Fo
     (outcome,), offset = formula.outcome[0].factors, formula.offset
     name = f"{outcome.name()} - ({offset.name()})"
     difference = Factor(f"({outcome.code}) - ({offset.code})", name)
-    return replace(formula, outcome=[patsy.Term([difference])])
+    return replace(formula, outcome=[Term([difference])])

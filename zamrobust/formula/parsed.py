@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import patsy
 
 from zamrobust.formula.fixed_effects import Effect
+from zamrobust.formula.tokens import split
 
 
 @dataclass(init=False, unsafe_hash=True)
@@ -27,20 +29,33 @@ class Factor:
         return self._name
 
 
+class Term(patsy.Term):
+    """patsy's own terms do not pickle, and fits and Dask's workers need the formula."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Term, (self.factors,)
+
+
 class FormulaText(str):
     """A formula that hands patsy its terms. statsmodels runs it again to unpickle results."""
 
-    sides: list[list[tuple[Any, ...]]]
+    sides: list[list[Term]]
 
     def __patsy_get_model_desc__(self, scope: patsy.EvalEnvironment) -> patsy.ModelDesc:
-        return patsy.ModelDesc(*(list(map(patsy.Term, side)) for side in self.sides))
+        return patsy.ModelDesc(*self.sides)
 
 
-def outcome_terms(formula: object) -> list[patsy.Term]:
+def outcome_terms(formula: object) -> list[Term]:
     """The left side of the formula that a statsmodels model holds, if it holds one."""
     if isinstance(formula, FormulaText):
-        return list(map(patsy.Term, formula.sides[0]))
-    return patsy.ModelDesc.from_formula(formula).lhs_termlist if isinstance(formula, str) else []
+        return formula.sides[0]
+    return patsys_terms(split(formula, "~")[0]) if isinstance(formula, str) else []
+
+
+@lru_cache
+def patsys_terms(side: str) -> list[Term]:
+    """One side of a formula as patsy reads it, which costs as much as a small fit."""
+    return list(patsy.ModelDesc.from_formula(side).rhs_termlist)
 
 
 @dataclass(frozen=True)
@@ -48,26 +63,16 @@ class Formula:
     """Lists of patsy terms. `instruments` includes the exogenous regressors."""
 
     text: str
-    outcome: list[patsy.Term]
-    regressors: list[patsy.Term]
-    instruments: list[patsy.Term] | None = None
+    outcome: list[Term]
+    regressors: list[Term]
+    instruments: list[Term] | None = None
     effects: tuple[Effect, ...] = ()
-    dotted: tuple[str, ...] = ()
-    """The columns that a dot stands for."""
     offset: Factor | None = None
     removed: tuple[str, ...] = ()
     """The columns that a row needs although no term uses them: in R, `z` in `y ~ . - z`."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # patsy's terms do not pickle, and Dask's workers need the formula.
-        parts = [[term.factors for term in part] for part in self.parts]
-        return _unpickled, (
-            {**vars(self), "outcome": [], "regressors": [], "instruments": None},
-            parts,
-        )
-
     @property
-    def parts(self) -> list[list[patsy.Term]]:
+    def parts(self) -> list[list[Term]]:
         parts = [self.outcome, self.regressors]
         return parts if self.instruments is None else [*parts, self.instruments]
 
@@ -76,7 +81,7 @@ class Formula:
         terms = (term for part in self.parts for term in part)
         return list({it.name(): it for term in terms for it in term.factors}.values())
 
-    def with_parts(self, parts: Iterable[list[patsy.Term]]) -> "Formula":
+    def with_parts(self, parts: Iterable[list[Term]]) -> "Formula":
         outcome, regressors, *others = parts
         instruments = others[0] if others else None
         return replace(self, outcome=outcome, regressors=regressors, instruments=instruments)
@@ -84,15 +89,11 @@ class Formula:
     def with_factors(self, factors: Mapping[str, Any]) -> "Formula":
         """The formula with these in place of the factors that have their names."""
         return self.with_parts(
-            [patsy.Term([factors[it.name()] for it in term.factors]) for term in part]
+            [Term([factors[it.name()] for it in term.factors]) for term in part]
             for part in self.parts
         )
 
     def for_statsmodels(self) -> FormulaText:
         text = FormulaText(patsy.ModelDesc(self.outcome, self.regressors).describe())
-        text.sides = [[term.factors for term in part] for part in self.parts[:2]]
+        text.sides = self.parts[:2]
         return text
-
-
-def _unpickled(fields: dict[str, Any], parts: list[list[tuple[Any, ...]]]) -> Formula:
-    return Formula(**fields).with_parts(list(map(patsy.Term, part)) for part in parts)

@@ -35,19 +35,9 @@ def at_ranks(parts: Sequence[Tallied], ranks: Any) -> Floats:
     return np.asarray(pooled[order[np.searchsorted(totals, ranks, side="right")]])
 
 
-def _below_ranks(parts: Sequence[Tallied], ranks: Any) -> Floats:
-    """Lower bounds from landmarks, whose ranks are off by at most one step in each partition."""
-    slack = sum(part.counts.max(initial=0) for part in parts)
-    return at_ranks(parts, np.maximum(ranks - slack, 0))
-
-
 def _sorted(values: Any) -> Floats:
     floats = np.ravel(numbers(values)).astype(float)
     return np.sort(floats[~np.isnan(floats)])
-
-
-def _landmarks(column: Any) -> Tallied:
-    return landmarks(_sorted(column))
 
 
 def _between(lows: Floats, highs: Floats, column: Any) -> list[tuple[int, Tallied]]:
@@ -62,13 +52,15 @@ def _between(lows: Floats, highs: Floats, column: Any) -> list[tuple[int, Tallie
 
 def quantiles(scan: Scan, shares: Floats) -> Floats:
     """NumPy's quantiles in two passes: bracket each, then look inside the brackets."""
-    marks = scan(_landmarks)
+    marks = scan(lambda column: landmarks(_sorted(column)))
     size = sum(part.counts.sum() for part in marks)
     if not size or not all(np.isfinite(part.values).all() for part in marks):
         raise ValueError("it met infinite values, or only missing ones")
     places = shares * (size - 1)
     ranks = np.stack([np.floor(places), np.ceil(places)], axis=1).astype(np.intp)
-    lows, highs = _below_ranks(marks, ranks[:, 0]), at_ranks(marks, ranks[:, 1])
+    # The landmarks' ranks are off by at most one step in each partition.
+    slack = sum(part.counts.max(initial=0) for part in marks)
+    lows, highs = at_ranks(marks, np.maximum(ranks[:, 0] - slack, 0)), at_ranks(marks, ranks[:, 1])
     found = np.empty(len(shares))
     for at, parts in enumerate(zip(*scan(partial(_between, lows, highs)), strict=True)):
         below, inside = zip(*parts, strict=True)

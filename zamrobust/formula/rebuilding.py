@@ -7,8 +7,8 @@ factors, which the evaluator then reads. A caller must check the columns against
 import ast
 import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
-from itertools import product
+from functools import partial
+from itertools import chain, product
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from zamrobust.formula.functions import FUNCTIONS
 from zamrobust.formula.learnt_factors import LearntFactor
 from zamrobust.formula.names import factors_of
 from zamrobust.formula.parsed import Factor
-from zamrobust.formula.terms import is_categorical_call, names_in
+from zamrobust.formula.terms import is_categorical_call, names_in, tree_of
 from zamrobust.formula.tokens import split
 from zamrobust.formula.translate import column_code, column_or_code
 from zamrobust.sample import Sample
@@ -39,7 +39,7 @@ _NUMPY = {"where", "clip", *(name for name, it in vars(np).items() if isinstance
 
 def _is_arithmetic(code: str) -> bool:
     """Whether the code only calls known functions. A name may be a file's heading, not code."""
-    for node in ast.walk(ast.parse(code, mode="eval")):
+    for node in ast.walk(tree_of(code)):
         match node:
             case ast.Attribute(ast.Name("np" | "numpy"), name) if name in _NUMPY:
                 pass
@@ -64,52 +64,34 @@ class NamedColumns:
 
     def __init__(self, sample: Sample, spec: Any = None, offset: Any = None) -> None:
         self.sample, self._frame, self._offset = sample, sample.frame(), offset
-        self._spec: Any = spec if isinstance(spec, patsy.DesignInfo) and spec.factor_infos else None
-        infos = self._spec and self._spec.factor_infos
-        self._learnt = {
-            factor.name(): factor.value
-            if isinstance(factor, LearntFactor)
-            else partial(factor.eval, info.state)
-            for factor, info in (infos or {}).items()
-        }
         self._columns: dict[str, pd.Series] = {}
+        self._learnt: dict[str, Callable[[Mapping[str, pd.Series]], Any]] = {}
+        self._pieces: dict[str, list[Piece]] = {}
+        """Each column of the spec, as a product."""
+        self._codes: dict[Piece, tuple[Sequence[Any], Floats]] = {}
+        """For each piece of a categorical factor of the spec, the levels and their numbers."""
+        if isinstance(spec, patsy.DesignInfo) and spec.factor_infos:
+            for subterm in chain(*spec.term_codings.values()):
+                infos, codings = spec.factor_infos, subterm.contrast_matrices
+                factors = [self._learn(infos[it], codings.get(it)) for it in subterm.factors]
+                for pieces in product(*factors):
+                    self._pieces[":".join(text + (end or "") for text, end in pieces)] = [*pieces]
+
+    def _learn(self, info: patsy.FactorInfo, coding: Any) -> list[Piece]:
+        """Notes how a factor of the spec is computed and coded, and gives its pieces."""
+        factor, text, width = info.factor, info.factor.name(), info.num_columns
+        is_ours = isinstance(factor, LearntFactor)
+        self._learnt[text] = factor.value if is_ours else partial(factor.eval, info.state)
+        if coding is None:
+            return [(text, f"[{at}]" if width > 1 else None) for at in range(width)]
+        for suffix, column in zip(coding.column_suffixes, coding.matrix.T, strict=True):
+            self._codes[text, suffix] = info.categories, column
+        return [(text, suffix) for suffix in coding.column_suffixes]
 
     @classmethod
     def of(cls, host: Any) -> "NamedColumns":
         design = getattr(host, "design", None)
         return cls(host.sample, *(getattr(design, it, None) for it in ("first_spec", "offset")))
-
-    @cached_property
-    def _subterms(self) -> list[Any]:
-        return [it for its in self._spec.term_codings.values() for it in its] if self._spec else []
-
-    @cached_property
-    def _pieces(self) -> dict[str, list[Piece]]:
-        """Each column of the spec, as a product."""
-
-        def columns(factor: Any, coding: Any) -> list[Piece]:
-            if coding is not None:
-                return [(factor.name(), suffix) for suffix in coding.column_suffixes]
-            width = self._spec.factor_infos[factor].num_columns
-            return [(factor.name(), f"[{at}]" if width > 1 else None) for at in range(width)]
-
-        products = (
-            list(pieces)
-            for one in self._subterms
-            for pieces in product(*(columns(f, one.contrast_matrices.get(f)) for f in one.factors))
-        )
-        return {":".join(text + (suffix or "") for text, suffix in it): it for it in products}
-
-    @cached_property
-    def _codes(self) -> dict[Piece, tuple[Sequence[Any], Floats]]:
-        """For each piece of a categorical factor of the spec, the levels and their numbers."""
-        codes = {}
-        for one in self._subterms:
-            for factor, coding in one.contrast_matrices.items():
-                levels = self._spec.factor_infos[factor].categories
-                for suffix, column in zip(coding.column_suffixes, coding.matrix.T, strict=True):
-                    codes[factor.name(), suffix] = levels, column
-        return codes
 
     def variable(self, name: str) -> pd.Series:
         if name not in self._columns:
@@ -179,16 +161,13 @@ class NamedColumns:
         codes, levels = pd.factorize(pd.Series(values))
         return np.array([*(is_level(it, level) for it in levels), False], dtype=float)[codes]
 
-    def _product(self, pieces: list[Piece], changed: Mapping[str, pd.Series]) -> Floats:
-        column = np.ones(len(self.sample))
-        for piece in pieces:
-            column *= self._piece(piece, changed)
-        return column
-
     def matrix(self, names: Sequence[str], changed: Mapping[str, pd.Series]) -> Floats:
         """These columns on the fitted rows, with the `changed` variables in place of their own."""
-        columns = [self._product(self.pieces(name), changed) for name in names]
-        return np.column_stack(columns) if columns else np.empty((len(self.sample), 0))
+        columns = np.ones((len(names), len(self.sample)))
+        for column, name in zip(columns, names, strict=True):
+            for piece in self.pieces(name):
+                column *= self._piece(piece, changed)
+        return columns.T
 
     def column_variables(self, name: str) -> list[str]:
         found = (it for text, _ in self.pieces(name) for it in self.variables(text))

@@ -54,15 +54,15 @@ def _floats(values: Any) -> Floats:
     return np.asarray(numbers(values), dtype=float)
 
 
-def _sums(function: Callable[[Floats], Floats], values: Any) -> tuple[int, Floats]:
-    floats = _floats(values)
-    present = floats[~missing_rows(floats)]
-    return len(present), function(present).sum(axis=0)
-
-
 def _total(scan: Scan, function: Callable[[Floats], Floats]) -> tuple[int, Any]:
     """The number of rows that have a value, and the function's sum over them."""
-    counts, sums = zip(*scan(partial(_sums, function)), strict=True)
+
+    def in_part(values: Any) -> tuple[int, Floats]:
+        floats = _floats(values)
+        present = floats[~missing_rows(floats)]
+        return len(present), function(present).sum(axis=0)
+
+    counts, sums = zip(*scan(in_part), strict=True)
     if sum(counts) < 2 or not np.isfinite(sums).all():
         raise ValueError("it needs two values that are not missing, and no infinite ones")
     return sum(counts), np.sum(sums, axis=0)
@@ -70,10 +70,6 @@ def _total(scan: Scan, function: Callable[[Floats], Floats]) -> tuple[int, Any]:
 
 def _rescaled(shift: Any, spread: Any, values: Any) -> Any:
     return like((_floats(values) - shift) / spread, values)
-
-
-def _squares(shift: Any, values: Floats) -> Floats:
-    return np.asarray((values - shift) ** 2)
 
 
 def scale(
@@ -85,7 +81,7 @@ def scale(
         size, total = _total(scan, _floats)
         shift = total / size
     if spread is True:
-        size, total = _total(scan, partial(_squares, shift))
+        size, total = _total(scan, lambda values: (values - shift) ** 2)
         spread = np.sqrt(total / (size - ddof))
     return partial(_rescaled, shift, spread)
 
@@ -97,8 +93,9 @@ def center(scan: Scan) -> RowWise:
 def standardize(scan: Scan, center: bool = True, rescale: bool = True, ddof: int = 0) -> RowWise:
     """patsy's. Unlike `scale`, it takes the spread about the mean also where it does not centre."""
     size, total = _total(scan, _floats)
-    squares = _total(scan, partial(_squares, total / size))[1] if rescale else size - ddof
-    return partial(_rescaled, total / size if center else 0.0, np.sqrt(squares / (size - ddof)))
+    mean = total / size
+    squares = _total(scan, lambda values: (values - mean) ** 2)[1] if rescale else size - ddof
+    return partial(_rescaled, mean if center else 0.0, np.sqrt(squares / (size - ddof)))
 
 
 def _monic(centres: Sequence[float], norms: Sequence[float], values: Floats) -> Floats:
@@ -123,11 +120,6 @@ def _powers(degree: int, values: Any) -> Floats:
     return np.asarray(_floats(values)[:, None] ** np.arange(1, degree + 1))
 
 
-def _size(centres: Sequence[float], norms: Sequence[float]) -> float:
-    """A scale for rounding errors: the squared mean, plus the variance once that is known."""
-    return centres[0] ** 2 + sum(norms[1:2]) / norms[0]
-
-
 def poly(scan: Scan, degree: Any = 1, *, raw: bool = False) -> RowWise:
     """Polynomials of degree 1 to `degree`: orthonormal on the column, or its raw powers."""
     if np.ndim(degree) or degree not in range(1, _MOST_DEGREE + 1):
@@ -138,8 +130,9 @@ def poly(scan: Scan, degree: Any = 1, *, raw: bool = False) -> RowWise:
     norms: list[float] = []
     while len(norms) <= degree:
         _, (norm, moment) = _total(scan, partial(_next_terms, tuple(centres), tuple(norms)))
-        # Past the number of distinct values, a polynomial is zero but for rounding.
-        if norms and norm <= 1e-24 * norms[-1] * _size(centres, norms):
+        # Past the number of distinct values, a polynomial is zero but for rounding, whose scale is
+        # the squared mean, plus the variance once that is known.
+        if norms and norm <= 1e-24 * norms[-1] * (centres[0] ** 2 + sum(norms[1:2]) / norms[0]):
             raise InputError(f"poly() of degree {degree} needs more than {degree} distinct values.")
         centres.append(moment / norm)
         norms.append(norm)

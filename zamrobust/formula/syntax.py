@@ -1,12 +1,12 @@
 """Splits a formula into its outcome, regressors, instruments and fixed effects."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 from zamrobust.errors import InputError
-from zamrobust.formula.fixed_effects import Effect, parse_effects
+from zamrobust.formula.fixed_effects import parse_effects
 from zamrobust.formula.parsed import Formula
 from zamrobust.formula.term_algebra import outcome_of, terms_of, variables_of
 from zamrobust.formula.terms import names_in
@@ -74,75 +74,65 @@ def _stages(right: str) -> tuple[str, str, str, str]:
     return second, first, lefts, "+".join(f"({right[at + 1 : end]})" for _, at, end in brackets)
 
 
-def _rest(
-    right: str, columns: Collection[Any], taken: str, effects: tuple[Effect, ...]
-) -> tuple[str, ...]:
-    """The columns that a dot on the right side stands for: all that have no other role."""
-    if not positions(right, "."):
-        return ()
-    used = variables_of(taken, columns).union(*effects)
-    return tuple(str(name) for name in columns if name not in used)
-
-
-def _with_removed(formula: Formula, right: str, columns: Collection[Any]) -> Formula:
+def _formula(
+    text: str,
+    model: str,
+    effects: Sequence[str],
+    columns: Collection[Any],
+    instruments: str | None = None,
+    in_brackets: str = "",
+) -> Formula:
+    """The formula of `model`, which has one tilde. `effects` has the text after a bar, if any."""
+    left, right = split(model, "~")
+    outcome = outcome_of(left, columns)
+    absorbed = parse_effects(effects[0], columns) if effects else ()
+    rest = []
+    if positions(right, ".") or positions(instruments or "", "."):
+        # A dot stands for all the columns that have no other role.
+        taken = variables_of(f"{left} + {in_brackets}", columns).union(*absorbed)
+        rest = [str(name) for name in columns if name not in taken]
+    first = None if instruments is None else terms_of(instruments, columns, rest)
+    formula = Formula(text, [outcome], terms_of(right, columns, rest), first, absorbed)
     if "-" not in right:
         return formula
     used = {name for factor in formula.factors for name in names_in(factor.code)}
-    named = [*formula.dotted, *sorted(it for it in variables_of(right, columns) if it in columns)]
+    named = [*rest, *sorted(it for it in variables_of(right, columns) if it in columns)]
     return replace(formula, removed=tuple(dict.fromkeys(it for it in named if it not in used)))
 
 
 def parse_plain(text: str, columns: Collection[Any] = ()) -> Formula:
     """A formula without instruments. Fixed effects may follow a bar."""
     model, *others = _sections(text)
-    if (
-        len(others) > 1
-        or positions(text, "~")[1:]
-        or (others and _repeats_regressors(model, *others))
-    ):
+    if others[1:] or positions(text, "~")[1:] or (others and _repeats_regressors(model, *others)):
         raise InputError(
             f"{text!r} has more parts than this model takes, or repeats a regressor after its bar. "
             "For fixed effects write 'y ~ x | firm + year' or use absorb=; for instruments use "
             f"zr.iv with {_IV_FORMS}; for a logical OR write I(a | b)."
         )
-    left, right = split(model, "~")
-    outcome = outcome_of(left, columns)
-    effects = parse_effects(others[0], columns) if others else ()
-    rest = _rest(right, columns, left, effects)
-    formula = Formula(text, [outcome], terms_of(right, columns, rest), None, effects, rest)
-    return _with_removed(formula, right, columns)
-
-
-def _parse_ivreg(model: str, instruments: str, columns: Collection[Any]) -> Formula:
-    right, formula = split(model, "~")[1], parse_plain(model, columns)
-    for at in reversed(positions(instruments, ".")):
-        # After the bar a dot is the regressors.
-        instruments = f"{instruments[:at]}({right}){instruments[at + 1 :]}"
-    formula = replace(formula, instruments=terms_of(instruments, columns, formula.dotted))
-    return _with_removed(formula, right, columns)
+    return _formula(text, model, others, columns)
 
 
 def parse_iv(text: str, columns: Collection[Any] = ()) -> Formula:
     """A formula with instruments, as linearmodels, ivreg or fixest writes it."""
     model, *others = _sections(text)
     if len(others) == len(positions(text, "~")) == 1:
-        return replace(_parse_ivreg(model, others[0], columns), text=text)
+        (instruments,), right = others, split(model, "~")[1]
+        for at in reversed(positions(instruments, ".")):
+            # After ivreg's bar a dot is the regressors.
+            instruments = f"{instruments[:at]}({right}){instruments[at + 1 :]}"
+        return _formula(text, model, (), columns, instruments)
     if others and len(split(others[-1], "~")) == 2:
         model += f" + [{others.pop()}]"
     if len(others) > 1 or (others and positions(others[0], "~")):
         raise InputError(f"Write an IV formula as {_IV_FORMS}. Got {text!r}.")
     left, right = split(model, "~")
-    outcome = outcome_of(left, columns)
     second, first, inside, excluded = _stages(right)
-    effects = parse_effects(others[0], columns) if others else ()
-    rest = _rest(right, columns, f"{left} + {inside} + {excluded}", effects)
-    regressors, instruments = (terms_of(it, columns, rest) for it in (second, first))
+    formula = _formula(text, f"{left}~{second}", others, columns, first, f"{inside} + {excluded}")
     endogenous = set(terms_of(inside, columns)) - set(terms_of(excluded, columns))
-    for term in instruments:
+    for term in formula.parts[2]:
         if term.factors and term in endogenous:
             raise InputError(
                 f"{term.name()!r} is endogenous inside the brackets, but exogenous outside them. "
                 "List it only inside. For an interaction, write x * [d ~ z]."
             )
-    formula = Formula(text, [outcome], regressors, instruments, effects, rest)
-    return _with_removed(formula, second, columns)
+    return formula

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 import patsy
 
 from zamrobust.errors import InputError
-from zamrobust.formula.parsed import Factor
+from zamrobust.formula.parsed import Factor, Term, patsys_terms
 from zamrobust.formula.terms import names_in
 from zamrobust.formula.tokens import OPERATORS, outside_calls, positions
 from zamrobust.formula.translate import column_code, to_python
@@ -15,18 +15,17 @@ from zamrobust.formula.translate import column_code, to_python
 _GROUP = 50
 
 
-def factor_of(text: str, columns: Collection[str]) -> Factor:
+def _factor(text: str, columns: Collection[str]) -> Factor:
     """Python gets the name that patsy would give it, and R keeps the user's spelling."""
-    text = text.strip()
     code = to_python(text, columns)
     return Factor(code, text if code != text or re.search(r"\b(ifelse|factor)\(", text) else None)
 
 
-def outcome_of(text: str, columns: Collection[str]) -> patsy.Term:
+def outcome_of(text: str, columns: Collection[str]) -> Term:
     """The left side. As in R, its minus, times, slash and caret are arithmetic."""
     if not text.strip() or (positions(text, "+", ":") and not positions(text, "-", "*", "/", "^")):
         raise InputError(f"The formula needs one outcome, as in 'y ~ x', not {text.strip()!r}.")
-    return patsy.Term([factor_of(text, columns)])
+    return Term([_factor(text.strip(), columns)])
 
 
 def _pieces(text: str) -> list[str]:
@@ -78,7 +77,7 @@ def _refuse_stata_ranges(text: str, pieces: Sequence[str]) -> None:
             )
 
 
-def terms_of(text: str, columns: Collection[str], rest: Sequence[str] = ()) -> list[patsy.Term]:
+def terms_of(text: str, columns: Collection[str], rest: Sequence[str] = ()) -> list[Term]:
     """The terms of a right side, in which a dot stands for the columns in `rest`."""
     factors: dict[Factor, str] = {}
 
@@ -110,13 +109,13 @@ def terms_of(text: str, columns: Collection[str], rest: Sequence[str] = ()) -> l
         elif piece in OPERATORS or re.fullmatch(r"[\d.]+", piece):
             words.append("**" if piece == "^" else piece)
         else:
-            words.append(placeholder(factor_of(piece, columns)))
+            words.append(placeholder(_factor(piece, columns)))
     if _removes_intercept(words):
         words.append("- 1")
     by_placeholder = {name: factor for factor, name in factors.items()}
     try:
-        terms = patsy.ModelDesc.from_formula("~ " + " ".join(words)).rhs_termlist
-        return [patsy.Term([by_placeholder[it.code] for it in term.factors]) for term in terms]
+        terms = patsys_terms("~ " + " ".join(words))
+        return [Term([by_placeholder[it.code] for it in term.factors]) for term in terms]
     except (patsy.PatsyError, AssertionError, KeyError) as error:
         cause = getattr(error, "message", "an operator is missing")
         raise InputError(f"The formula cannot be read at {text.strip()!r}: {cause}") from None

@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import pandas as pd
@@ -16,6 +17,12 @@ _CATEGORICAL = re.compile(r"(C|(as[._])?factor|relevel)\s*\(")
 def is_categorical_call(code: str) -> bool:
     """Whether a factor asks for categories, with `C()` or one of R's functions."""
     return bool(_CATEGORICAL.match(code))
+
+
+@lru_cache
+def tree_of(code: str) -> ast.expr:
+    """The syntax tree of one expression. It is shared, so it must not be changed."""
+    return ast.parse(code.strip(), mode="eval").body
 
 
 def quoted_name(node: ast.AST) -> str | None:
@@ -35,7 +42,7 @@ def variable_nodes(root: ast.AST) -> dict[ast.AST, str]:
 
 def names_in(code: str) -> list[str]:
     """The variables that one factor's Python mentions."""
-    return list(variable_nodes(ast.parse(code.strip(), mode="eval")).values())
+    return list(variable_nodes(tree_of(code)).values())
 
 
 def bound_names(root: ast.AST) -> set[str]:

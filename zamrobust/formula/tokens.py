@@ -1,7 +1,7 @@
 """The words of a formula, in R's spelling or Python's."""
 
 import re
-from collections.abc import Iterator
+from functools import lru_cache
 
 TOKEN = re.compile(
     r"""
@@ -15,9 +15,10 @@ TOKEN = re.compile(
 OPERATORS = frozenset(["+", "-", "*", "/", ":", "**", "^", "~", "|", "(", ")", "[", "]"])
 
 
-def outside_calls(text: str) -> Iterator[re.Match[str]]:
+@lru_cache
+def outside_calls(text: str) -> list[re.Match[str]]:
     """The tokens that are not part of a call's or subscript's brackets."""
-    depth, follows_operator = 0, True
+    tokens, depth, follows_operator = [], 0, True
     for token in TOKEN.finditer(text):
         word = token[0]
         if word in ("(", "[", "{") and (depth or not follows_operator):
@@ -25,8 +26,9 @@ def outside_calls(text: str) -> Iterator[re.Match[str]]:
         elif depth:
             depth -= word in (")", "]", "}")
         else:
-            yield token
+            tokens.append(token)
             follows_operator = word in OPERATORS - {")", "]"}
+    return tokens
 
 
 def positions(text: str, *symbols: str) -> list[int]:

@@ -60,9 +60,8 @@ class Block:
         return zeroed(values, self.dropped)
 
     def take(self, at: Ints) -> "Block":
-        return replace(
-            self, rows=self.rows.take(at), places=self.places[at], labels=self.labels[at]
-        )
+        rows, places, labels = self.rows.take(at), self.places[at], self.labels[at]
+        return replace(self, rows=rows, places=places, labels=labels)
 
     def without_dropped(self, recoding: Any) -> "Block":
         """A block of the kept rows, with their columns recoded."""

@@ -186,6 +186,5 @@ def partitioned_host(
         raise no_complete_row(plan.types) if options.subset is None else no_row_selected()
     coding = Coding.of(regressors, {name: plan.factors[name].contrast() for name in plan.pinned})
     same, name = sparse.csc_array(sparse.identity(width)), outcome.column_names[0]
-    return PartitionedHost(
-        Specification(data, plan, options, name, coding, endogenous, same), table
-    )
+    specification = Specification(data, plan, options, name, coding, endogenous, same)
+    return PartitionedHost(specification, table)

@@ -46,9 +46,8 @@ class _Census(NamedTuple):
     @staticmethod
     def merged(parts: Sequence["_Census"]) -> "_Census":
         sizes, zeros, clusters = zip(*parts, strict=True)
-        totals = {
-            name: np.sum([it[name] for it in sizes if it], axis=0) for name in max(sizes, key=len)
-        }
+        filled = [it for it in sizes if it] or sizes
+        totals = {name: np.sum([it[name] for it in filled], axis=0) for name in filled[0]}
         first, *rest = [part for part in clusters if len(part)] or clusters
         return _Census(totals, any(zeros), first.append(rest).unique())
 
@@ -116,18 +115,15 @@ class Plan:
         places, labels = frame.index.to_numpy(np.intp), partition.index.to_flat_index()
         labels = labels if len(places) == len(labels) else labels[places]
         data, levels = np.empty((0, len(names))), np.empty((0, len(self.pinned)), np.int8)
-        weights = clusters = None
+        weights, clusters = None if self.weights is None else np.empty(0), None
         if len(frame):
             outcome, regressors, *instruments = matrices_of(specs, values, keep)
             data = stack_columns(regressors, *(it[:, self.excluded] for it in instruments), outcome)
             require_finite(data, names, labels)
             levels = np.array([values[name].codes[keep] for name in self.pinned]).T
-        if self.weights is not None:
-            weights = np.empty(0)
-            if len(frame):
-                weights = require_weights(
-                    as_numbers(frame[self.weights], "weights"), str(self.weights)
-                )
+            if self.weights is not None:
+                weights = as_numbers(frame[self.weights], "weights")
+                require_weights(weights, str(self.weights))
         if self.cluster_labels is not None:
             clusters = codes_in(self.cluster_labels, frame[self.cluster])
             if clusters is None:
