@@ -16,6 +16,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from matplotlib.transforms import Bbox
 
 import zamrobust as zr
 
@@ -246,6 +247,14 @@ def test_the_appendix_compiles_by_itself(mixed, tmp_path):
     text = compiled(mixed, tmp_path)
     assert ODD[:-2] in text and text.count("Most extreme refit found") == 3
     assert "df[~df.index.isin([7" in text and "Skipped mixed <b>" in text
+    # The axis label stands clear of the numbers on its axis.
+    layout = subprocess.check_output(["pdftotext", "-bbox", "a.pdf", "-"], cwd=tmp_path).decode()
+    (plot,) = (part for part in layout.split("<page") if "arrays" in part and ">Most<" in part)
+    found = re.findall(r'xMin="(.*?)" yMin="(.*?)" xMax="(.*?)" yMax="(.*?)">(.*?)<', plot)
+    boxes = [(Bbox.from_extents(*map(float, box)), word) for *box, word in found]
+    (label,) = (box for box, word in boxes if word == "Estimate" and box.height > box.width)
+    beside = [box for box, word in boxes if "." in word and label.y0 - 40 < box.y0 < label.y1 + 40]
+    assert label.x1 < min(box.x0 for box in beside)
 
 
 def test_a_report_of_no_audits_says_why(tmp_path):

@@ -59,6 +59,13 @@ def test_path_can_be_cut_short(audit):
         audit.plot(max_drop=0)
 
 
+def test_under_a_bootstrap_each_plot_says_which_interval_it_draws():
+    fit = zr.ols("y ~ t", simulate(120), cluster="g")
+    audit = fit.audit("t", targets="sign", inference=zr.wild_bootstrap(draws=199))
+    assert "Its 95% t interval" in audit.plot(max_drop=2).get_legend_handles_labels()[1]
+    assert "95% bootstrap interval" in zr.AuditTable({"a": audit}).plot().get_xlabel()
+
+
 def test_a_collapsed_first_stage_does_not_flatten_the_plots():
     data = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=["y", "d", "z"])
     data.loc[0] = 12.0

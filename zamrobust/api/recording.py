@@ -108,9 +108,9 @@ def _by_label(fits: list[_Made]) -> dict[str, _Made]:
             callers[lines[:depth]].add(lines[depth])
     labelled: dict[str, _Made] = {}
     for made in fits:
-        own, lines = made.lines[0], enumerate(made.lines)
-        telling = [line for depth, line in lines if len(callers[made.lines[:depth]]) > 1]
-        label = f"{_place([own, *telling])} {made.outcome}".strip()
+        lines = made.lines
+        telling = [line for depth, line in enumerate(lines) if len(callers[lines[:depth]]) > 1]
+        label = f"{_place([lines[0], *telling])} {made.outcome}".strip()
         labelled[distinct_label(label, labelled)] = made
     return labelled
 

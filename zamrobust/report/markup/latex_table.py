@@ -1,15 +1,13 @@
 """A table as LaTeX that needs booktabs alone. LaTeX itself picks the font and breaks the pages."""
 
 import re
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from zamrobust.errors import InputError
 from zamrobust.report.markup.escaping import escape_latex
 from zamrobust.report.markup.prose import wrap
 
-if TYPE_CHECKING:
-    from zamrobust.report.markup.plain_table import Table
-
+Cells = Sequence[str]
 _SHORTEST_HEADER_LINE = 8
 """So that "At least" stays on one line over a column of small numbers."""
 LONGEST_LINE = 24
@@ -79,43 +77,51 @@ def _cell(lines: list[str], align: str, anchor: str) -> str:
     return rf"\begin{{tabular}}[{anchor}]{{@{{}}{align}@{{}}}}{text}\end{{tabular}}"
 
 
-def _header(table: "Table", aligns: str) -> str:
+def _header(headers: Cells, rows: Sequence[Cells], aligns: str) -> str:
     """A header wraps to the width of its cells, but never within a word."""
     cells = []
-    for align, header, *column in zip(aligns, table.headers, *table.rows, strict=True):
-        longest = max(map(len, [*header.split(), *column]), default=0)
+    for at, (header, align) in enumerate(zip(headers, aligns, strict=True)):
+        longest = max(map(len, [*header.split(), *(row[at] for row in rows)]), default=0)
         width = min(max(longest, _SHORTEST_HEADER_LINE), LONGEST_LINE)
         cells.append(_cell(wrap(header, width), align, "b"))
     return " & ".join(cells)
 
 
-def render_latex(table: "Table", title: str, label: str | None) -> str:
-    """No page breaks before an indented row."""
+def render_latex(
+    headers: Cells,
+    body: Sequence[tuple[bool, Cells]],
+    numeric: Sequence[bool],
+    title: str,
+    label: str | None,
+    notes: Sequence[str],
+    name_width: int,
+) -> str:
+    """Each row of the `body` says whether it is indented. No page breaks before one that is."""
     from jinja2 import Environment
 
     if label and re.search(r"[\\{}%#~\n]", label):
         raise InputError(f"A LaTeX label cannot hold \\, braces, %, # or ~, as {label!r} does.")
-    aligns = "".join("r" if is_number else "l" for is_number in table.numeric)
+    aligns = "".join("r" if is_number else "l" for is_number in numeric)
     panels, depth = list[str](), 0
-    for at, row in enumerate(table.rows):
+    for is_indented, row in body:
         lines = [
-            [cell] if is_number else wrap(cell, table.name_width)
-            for cell, is_number in zip(row, table.numeric, strict=True)
+            [cell] if is_number else wrap(cell, name_width)
+            for cell, is_number in zip(row, numeric, strict=True)
         ]
         cells = " & ".join(_cell(*pair, "t") for pair in zip(lines, aligns, strict=True))
-        above = f"{panels.pop()}\n" if table.is_indented(at) and panels else ""
-        panels.append(above + r"\quad " * table.is_indented(at) + cells + r" \\")
+        above = f"{panels.pop()}\n" if is_indented and panels else ""
+        panels.append(above + r"\quad " * is_indented + cells + r" \\")
         depth += max(map(len, lines), default=1)
     # Without a caption, a float has no number for its label to refer to.
     caption = rf"\caption{{{escape_latex(title)}}}" * bool(title or label)
-    text = "\n".join(map(escape_latex, table.notes))
+    text = "\n".join(map(escape_latex, notes))
     engine = Environment("<%", "%>", "<<", ">>", "<#", "#>", trim_blocks=True)
     return engine.from_string(_TEMPLATE).render(
         short=depth <= _SURELY_ONE_PAGE,
         caption=caption + rf"\label{{{label}}}" * bool(label),
         aligns=aligns,
-        header=_header(table, aligns),
-        heads=len(panels) < len(table.rows),
+        header=_header(headers, [row for _, row in body], aligns),
+        heads=len(panels) < len(body),
         panels=panels,
         notes=rf"\parbox{{\linewidth}}{{\footnotesize\raggedright {text}}}" * bool(text),
     )

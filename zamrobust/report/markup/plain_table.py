@@ -164,7 +164,8 @@ class Table:
         headers = [[""] * (depth - len(lines)) + lines for lines in headers]
         grid = [*zip(*headers, strict=True), ["-" * width for width in widths]]
         for row in rows:
-            first = wrap(row[0], widths[0], subsequent_indent=_INDENT)
+            # Among panels, a hanging line would pass for a row.
+            first = wrap(row[0], widths[0], subsequent_indent=_INDENT * (not self.heads))
             grid += zip_longest(first, *map(wrap, row[1:], widths[1:]), fillvalue="")
         style = simple_separated_format(" " * _GAP)
         body = tabulate(grid, tablefmt=style, colalign=self._aligns, disable_numparse=True)
@@ -187,7 +188,11 @@ class Table:
 
     def to_latex(self, caption: str | None = None, label: str | None = None) -> str:
         """A `table` float for booktabs. The caption is plain text, and defaults to the title."""
-        return render_latex(self, self.title if caption is None else one_line(caption), label)
+        title = self.title if caption is None else one_line(caption)
+        body = [(self.is_indented(at), row) for at, row in enumerate(self.rows)]
+        return render_latex(
+            self.headers, body, self.numeric, title, label, self.notes, self.name_width
+        )
 
     def to_html(self) -> str:
         """A fragment that carries its own styles."""
