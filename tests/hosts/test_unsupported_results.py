@@ -8,21 +8,12 @@ import statsmodels.formula.api as smf
 from statsmodels.base._penalties import PSD
 from statsmodels.discrete.truncated_model import TruncatedLFPoisson
 from statsmodels.gam.api import BSplines, GLMGam
-from statsmodels.regression.linear_model import OLSResults
 from support.host_checks import assert_close, check_audit, numbers, ours, panel
 
 import zamrobust as zr
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 EQUAL = (np.array([[1.0, -1.0]]), np.zeros(1))
-
-
-class MyOLS(sm.OLS):
-    pass
-
-
-class MyResults(OLSResults):
-    pass
 
 
 def stripped(results):
@@ -32,10 +23,6 @@ def stripped(results):
 
 def poisson_glm(df):
     return smf.glm("shift ~ x + c", df, family=sm.families.Poisson())
-
-
-def in_my_results(results):
-    return MyResults(results.model, results.params.to_numpy(), results.normalized_cov_params)
 
 
 REFUSED = [
@@ -54,22 +41,12 @@ REFUSED = [
     ("ARIMA.*series", lambda d: sm.tsa.ARIMA(d.y.to_numpy()).fit()),
     ("linear contrast", lambda d: smf.mnlogit("shift ~ x", d).fit(disp=0).get_margeff()),
     ("GLSAR.*whitening", lambda d: sm.GLSAR(d.y, d.x, rho=1).iterative_fit()),
-    ("non-diagonal sigma", lambda d: sm.GLS(d.y, d.x, np.eye(len(d)) + 0.1).fit()),
     ("remove_data", lambda d: stripped(smf.mnlogit("shift ~ x", d).fit(disp=0))),
     ("remove_data", lambda d: stripped(smf.ols("y ~ x", d).fit())),
     ("remove_data", lambda d: stripped(poisson_glm(d).fit())),
     ("remove_data", lambda d: stripped(smf.poisson("shift ~ x", d).fit(disp=0))),
-    ("fixed scale", lambda d: smf.ols("y ~ x", d).fit(cov_type="fixed scale")),
-    (
-        "hac-panel",
-        lambda d: poisson_glm(d).fit(
-            cov_type="hac-panel", cov_kwds={"groups": np.sort(d.state), "maxlags": 1}
-        ),
-    ),
     ("OLS model has not been fitted", lambda d: smf.ols("y ~ x", d)),
     ("GLM model has not been fitted", poisson_glm),
-    ("MyOLS.*subclass of OLS", lambda d: MyOLS(d.y, d.x).fit()),
-    ("MyResults.*subclass of OLSResults", lambda d: in_my_results(smf.ols("y ~ x", d).fit())),
     ("not DataFrame", lambda d: d.assign(model=1, host=2)),
     ("not NoneType", lambda d: None),
     ("not str", lambda d: "y ~ x"),

@@ -192,22 +192,33 @@ def poisson(formula: str, data: Any, **options: Any) -> Fit:
     return likelihood("poisson", formula, data, _caller(), **options)
 
 
-def wrap(results: Any, data: Any = None, *, max_refits: int = MOST_FITS) -> Fit:
+def wrap(
+    results: Any,
+    data: Any = None,
+    *,
+    max_refits: int = MOST_FITS,
+    fit_options: dict[str, Any] | None = None,
+) -> Fit:
     """Wrap fitted results, after checking that their numbers can be reproduced.
 
     Args:
         results: Results from statsmodels, linearmodels or pyfixest, or those of `get_margeff`. A
             model that zamrobust cannot solve itself is fitted again by its own library.
         data: The frame that was fitted, where the results have lost it or its index.
-        max_refits: If the library fits it again, the most fits that one audit makes, with its
-            path and plots.
+        max_refits: If the library fits it again, the most fits that one audit makes.
+        fit_options: If the library fits it again, the arguments of its `fit` that the results do
+            not record, such as `{"small_sample": True}`. `{}` says that they had their defaults.
     """
     require_count(max_refits, "max_refits", FEWEST_REFITS)
     if isinstance(results, Fit):
         return results
     if is_margins(results):
         return MarginsFit(adapt(results.results, data), results)
-    host = results if isinstance(results, Host) else adapt(results, data, int(max_refits))
+    if not isinstance(fit_options, dict | None):
+        raise InputError("fit_options must be a dict, as in {'small_sample': True}.")
+    host = (
+        results if isinstance(results, Host) else adapt(results, data, int(max_refits), fit_options)
+    )
     return EventStudyFit(host) if isinstance(host, SaturatedHost) else Fit(host)
 
 

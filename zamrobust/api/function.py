@@ -48,7 +48,7 @@ def from_function(
         scores: Each row's influence on the estimate, to rank rows without refits: dropping a row
             should lower the estimate by about its score. A column's name, a Series or an array;
             or a frame with a column for each estimate.
-        max_refits: The most calls that one audit makes, with its reports, path and plots.
+        max_refits: The most calls that one audit makes. A path or a plot may make as many again.
         n_jobs: How many processes make the calls, through joblib. -1 uses every core. The
             answers do not depend on it.
     """
@@ -70,4 +70,7 @@ def from_function(
     sample = Sample(frame.index, frame, variables=tuple(frame.columns.unique()))
     own = copy(data) if hasattr(data, "to_pandas") else frame
     pipeline = Pipeline(estimate, own, int(max_refits), n_jobs, _scores(scores, sample))
-    return Fit(FunctionHost(pipeline, sample))
+    host = FunctionHost(pipeline, sample)
+    if unknown := pipeline.scores.keys() - {None, *host.names}:
+        raise InputError(f"scores has the column {unknown.pop()!r}, which names no estimate.")
+    return Fit(host)

@@ -81,7 +81,7 @@ def likelihood_host(
     if model not in _MODELS:
         raise InputError(f"The model must be one of {', '.join(_MODELS)}, not {model!r}.")
     cov_type = options.covariance().cov_type
-    if cov_type in ("HC2", "HC3"):
+    if cov_type in ("HC2", "HC3", "CRV3"):
         raise UnsupportedModelError(f"statsmodels has no {cov_type} errors for a {model} model.")
     frame, formula = snapshot(data), with_offset_apart(formula, scope)
     formula = formula if model == "poisson" else _with_binary_outcome(formula, frame)

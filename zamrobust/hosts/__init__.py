@@ -7,11 +7,11 @@ from typing import Any
 from zamrobust.hosts.base import Host
 from zamrobust.hosts.unsupported_results import (
     NoFastRefitError,
-    full_name,
+    is_from_a_host,
     names_tested_versions,
     points_to_from_function,
-    repeatable_as,
-    require_plain,
+    require_ordinary_fit,
+    unsupported,
 )
 
 MOST_FITS = 300
@@ -44,6 +44,7 @@ _READERS = {
     "statsmodels.base.model.LikelihoodModel": "repeated.statsmodels_recipes.read",
     "linearmodels.panel.model._PanelModelBase": "repeated.linearmodels_recipes.read_panel",
     "linearmodels.iv.model._IVModelBase": "repeated.linearmodels_recipes.read_iv",
+    "linearmodels.iv.absorbing.AbsorbingLS": "repeated.linearmodels_recipes.read_absorbing",
 }
 
 
@@ -54,14 +55,22 @@ def _call(path: str, *arguments: Any) -> Any:
 
 
 @names_tested_versions()
-def adapt(results: Any, data: Any = None, max_refits: int = MOST_FITS) -> Host:
+def adapt(
+    results: Any,
+    data: Any = None,
+    max_refits: int = MOST_FITS,
+    fit_options: dict[str, Any] | None = None,
+) -> Host:
     """The host for these results, or an error that says why there is none."""
     if isinstance(getattr(results, "host", None), Host):
         return results.host
     kind = type(getattr(results, "model", results))
-    if adapter := _ADAPTERS.get(full_name(kind)):
-        require_plain(results, kind)
+    require_ordinary_fit(results, kind)
+    classes = [f"{parent.__module__}.{parent.__qualname__}" for parent in kind.__mro__]
+    if classes[0] in _ADAPTERS and is_from_a_host(type(getattr(results, "_results", results))):
         with suppress(NoFastRefitError):
-            return _call(adapter, results, data)
-    reader = _READERS[repeatable_as(results, kind, _ADAPTERS, _READERS)]
-    return _call("repeated.repeated_host.repeat", results, _call(reader, results, data), max_refits)
+            return _call(_ADAPTERS[classes[0]], results, data)
+    for name in filter(_READERS.__contains__, classes):
+        reading = _call(_READERS[name], results, data)
+        return _call("repeated.repeated_host.repeat", results, reading, max_refits, fit_options)
+    raise unsupported(kind)

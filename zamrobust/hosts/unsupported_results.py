@@ -1,6 +1,6 @@
 """Why some results are not audited. Classes are matched by name, so nothing is imported."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any
@@ -41,32 +41,9 @@ _REASONS = {
     "WaldTestStatistic": _A_TEST,
     "FixestMulti": "it holds several fits. Use zr.audit_many(results, ...).",
 }
-_PLAIN_RESULTS = {
-    "OLSResults",
-    "RegressionResults",
-    "IVRegressionResults",
-    "RLMResults",
-    "GLMResults",
-    "LogitResults",
-    "ProbitResults",
-    "PoissonResults",
-    "IVResults",
-    "AbsorbingLSResults",
-    "PanelResults",
-    "PanelEffectsResults",
-    "Feols",
-    "Feiv",
-    "Fepois",
-    "Felogit",
-    "Feprobit",
-}
 
 
-def full_name(kind: type) -> str:
-    return f"{kind.__module__}.{kind.__qualname__}"
-
-
-def _is_from_a_host(kind: type) -> bool:
+def is_from_a_host(kind: type) -> bool:
     return kind.__module__.partition(".")[0] in _TESTED
 
 
@@ -97,13 +74,6 @@ def points_to_from_function() -> Iterator[None]:
         raise
 
 
-def _subclass(kind: type, parent: type) -> UnsupportedModelError:
-    return UnsupportedModelError(
-        f"{kind.__name__} is not supported: it is a subclass of {parent.__name__}, and may fit "
-        f"or report differently. Use {parent.__name__} itself. {_ANY}"
-    )
-
-
 class NoFastRefitError(UnsupportedModelError):
     """An adapter lacks an option that is sound, so the library itself may repeat the fit."""
 
@@ -124,47 +94,24 @@ def _require_unrestricted(results: Any) -> None:
         )
 
 
-def _unfitted(kind: type) -> UnsupportedModelError:
-    return UnsupportedModelError(
-        f"This {kind.__name__} model has not been fitted. Pass model.fit()."
-    )
-
-
-def repeatable_as(
-    results: Any, kind: type, adapted: Collection[str], bases: Collection[str]
-) -> str:
-    """Which of the `bases` a model without an adapter has. Raises if it must not be repeated."""
-    parents = list(filter(_is_from_a_host, kind.__mro__))
-    if not parents:
-        raise UnsupportedModelError(
-            f"Expected fitted results, not {type(results).__name__}. {_SUPPORTED} {_ANY}"
-        )
-    for name in (parent.__name__ for parent in parents):
+def require_ordinary_fit(results: Any, kind: type) -> None:
+    """Refuse what neither an adapter nor a repeated fit may audit. `kind` is the model's class."""
+    parents = [parent.__name__ for parent in kind.__mro__ if is_from_a_host(parent)]
+    for name in parents:
         if reason := _REASONS.get(name):
             if reason not in (_PENALISED, _A_TEST) and name != "FixestMulti":
                 reason += f" {_ANY}"
             raise UnsupportedModelError(f"{kind.__name__} is not supported: {reason}")
-    if parents[0] is not kind and full_name(parents[0]) in adapted:
-        raise _subclass(kind, parents[0])
-    base = next((name for name in map(full_name, parents) if name in bases), None)
-    if base is None:
-        raise UnsupportedModelError(f"{kind.__name__} is not supported. {_SUPPORTED} {_ANY}")
-    if type(results) is kind:
-        raise _unfitted(kind)
-    _require_unrestricted(results)
-    return base
-
-
-def require_plain(results: Any, kind: type) -> None:
-    """Refuse what is not the ordinary fit of a supported model, though it may look like one."""
-    own = type(getattr(results, "_results", results))
-    if own is kind and own.__name__ not in _PLAIN_RESULTS:
-        raise _unfitted(kind)
-    _require_unrestricted(results)
-    plain = [one for one in own.__mro__ if _is_from_a_host(one) and one.__name__ in _PLAIN_RESULTS]
-    if not plain:
+    if not (parents and (hasattr(results, "params") or hasattr(results, "coef"))):
+        if parents and hasattr(results, "fit"):
+            raise UnsupportedModelError(
+                f"This {kind.__name__} model has not been fitted. Pass model.fit()."
+            )
         raise UnsupportedModelError(
-            f"Expected the results of fit(), not {own.__name__}. {_SUPPORTED} {_ANY}"
+            f"Expected fitted results, not {type(results).__name__}. {_SUPPORTED} {_ANY}"
         )
-    if plain[0] is not own:
-        raise _subclass(own, plain[0])
+    _require_unrestricted(results)
+
+
+def unsupported(kind: type) -> UnsupportedModelError:
+    return UnsupportedModelError(f"{kind.__name__} is not supported. {_SUPPORTED} {_ANY}")

@@ -175,10 +175,13 @@ def test_reports_never_call_the_function_and_nothing_passes_the_budget():
         assert "ran out of refits" in " ".join(text.split())
     assert "ran out of refits" in " ".join(repr(zr.AuditTable({"a": audit})).split())
     assert json.loads(audit.to_json())["audits"][0]["effort"]["refits"] == calls == function.calls
-    for job in (lambda: audit.path(30), audit.singles, lambda: fit.group_table("estimate", "g")):
+    for job in (audit.singles, lambda: fit.group_table("estimate", "g")):
         with pytest.raises(zr.LimitError, match="max_refits=20"):
             job()
     assert function.calls <= 20
+    with pytest.raises(zr.LimitError, match="The path needs more refits"):
+        audit.path(30)
+    assert function.calls <= 40
 
 
 def test_the_path_groups_and_drop_are_the_functions_own():
@@ -207,7 +210,7 @@ def test_a_failed_refit_is_counted_and_never_safe(failure):
     assert zr.from_function(mean, frame).audit()["sign"].lower_bound == 3
     audit = zr.from_function(fragile, frame).audit()
     assert [audit[target].lower_bound for target in audit] == [1, 1, 1]
-    assert f"{audit.effort.failed} call" in audit.summary() and audit.effort.failed
+    assert f"{audit.effort.failed} refit" in audit.summary() and audit.effort.failed
     assert "<b>" not in audit.to_html()
 
 
@@ -309,7 +312,7 @@ def test_refusals_point_to_it():
     frame = regression(60).assign(g=np.arange(60) % 6)
     for results in (
         smf.glsar("y ~ x", frame).fit(),
-        smf.gls("y ~ x", frame, sigma=0.5 * np.eye(60) + 0.5).fit(),
+        smf.glm("y ~ x", frame).fit_constrained("x = 1"),
     ):
         with pytest.raises(zr.UnsupportedModelError, match=r"zr\.from_function"):
             zr.wrap(results)

@@ -187,7 +187,6 @@ def test_arrays_are_labelled_by_position():
 
 REFUSED = {
     "IVGMMCUE": lambda d: lm.IVGMMCUE(d.y, d.c, d.x, d.z).fit(),
-    "astype..category": lambda d: lm.AbsorbingLS(d.y, d.x, absorb=d[["firm"]]).fit(),
     "RandomEffects model has not": lambda d: lm.RandomEffects(d.y, d.x),
     "not been fitted": lambda d: lm.PanelOLS(d.y, d.x),
 }

@@ -10,6 +10,8 @@ from scipy import stats
 from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.discrete.conditional_models import ConditionalLogit
 from statsmodels.miscmodels.ordinal_model import OrderedModel
+from statsmodels.othermod.betareg import BetaModel
+from statsmodels.regression.linear_model import OLSResults
 
 import zamrobust as zr
 
@@ -42,6 +44,54 @@ class Scaled(GenericLikelihoodModel):
         return -0.5 * ((self.endog - self.exog @ params[:-1]) / sd) ** 2 - np.log(sd)
 
 
+class Tobit(GenericLikelihoodModel):
+    """It keeps its limit privately, and its `fit` takes no arguments."""
+
+    def __init__(self, endog, exog, limit=0.0):
+        self._limit = limit
+        super().__init__(endog, exog, extra_params_names=["log_sd"])
+
+    def loglikeobs(self, params):
+        normal = stats.norm(self.exog @ params[:-1], np.exp(params[-1]))
+        seen = self.endog > self._limit
+        return np.where(seen, normal.logpdf(self.endog), normal.logcdf(self._limit))
+
+    def fit(self):
+        return super().fit(method="bfgs", disp=0)
+
+
+class Normal(GenericLikelihoodModel):
+    def loglikeobs(self, params):
+        return -0.5 * ((self.endog - params[0]) / np.exp(params[1])) ** 2 - params[1]
+
+
+class MyOLS(sm.OLS):
+    pass
+
+
+class MyResults(OLSResults):
+    pass
+
+
+def in_my_results(d):
+    plain = smf.ols("y ~ x", d).fit()._results
+    return MyResults(plain.model, plain.params, plain.normalized_cov_params, use_t=True)
+
+
+def ols(d, cov_type, **keywords):
+    return smf.ols("y ~ x", d).fit(cov_type=cov_type, cov_kwds=keywords)
+
+
+def correlated(d):
+    together = d.firm.to_numpy()[:, None] == d.firm.to_numpy()
+    return sm.GLS(d.y, sm.add_constant(d[["x"]]), np.eye(len(d)) + together).fit()
+
+
+def absorbing(d, slopes=(), **settings):
+    absorbed = d[["firm", *slopes]].astype({"firm": "category"})
+    return lm.AbsorbingLS(d.y, d[["x"]], absorb=absorbed).fit(**settings)
+
+
 def by_firm(d):
     return {"cov_type": "cluster", "cov_kwds": {"groups": d.firm}}
 
@@ -71,6 +121,7 @@ def panel(kind, formula="y ~ 1 + x + gappy", clusters=None, **settings):
 
 
 IV = "y ~ 1 + c + [x ~ d + z + v]"
+CAUCHY = sm.families.Binomial(sm.families.links.Cauchy())
 STATSMODELS = {
     "negative binomial": lambda d: smf.negativebinomial("n ~ x + gappy", d).fit(disp=0),
     "clustered, exposure": lambda d: smf.negativebinomial("n ~ x + C(year)", d, exposure=d.w).fit(
@@ -99,6 +150,20 @@ STATSMODELS = {
     "other link": lambda d: smf.glm(
         "w ~ x", d, family=sm.families.Gaussian(sm.families.links.Log())
     ).fit(**by_firm(d)),
+    "trials, Newton": lambda d: smf.glm(
+        "n + year ~ x", d.assign(year=d.year + 1), family=CAUCHY
+    ).fit(method="newton"),
+    "Tobit": lambda d: Tobit(d.y.clip(-0.5), sm.add_constant(d[["x"]]), -0.5).fit(),
+    "no regressors": lambda d: Normal(d.y, extra_params_names=["x", "sd"]).fit([0, 0], disp=0),
+    "beta": lambda d: BetaModel(d.w / 2.1, sm.add_constant(d[["x"]])).fit(disp=0),
+    "Tukey": lambda d: smf.rlm("y ~ x", d, M=sm.robust.norms.TukeyBiweight()).fit(cov="H2"),
+    "Huber's scale": lambda d: smf.rlm("y ~ x", d).fit(scale_est=sm.robust.HuberScale()),
+    "GLS": correlated,
+    "subclass": lambda d: MyOLS(d.y, d[["x"]]).fit(cov_type="HC1"),
+    "subclass of results": in_my_results,
+    "fixed scale": lambda d: ols(d, "fixed scale", scale=2),
+    "panel HAC": lambda d: ols(d, "hac-panel", groups=d.firm.to_numpy(), maxlags=1),
+    "automatic lags": lambda d: ols(d, "HAC", maxlags=None),
 }
 PANELS = {
     "random effects": panel(lm.RandomEffects, cov_type="clustered", cluster_entity=True),
@@ -116,6 +181,8 @@ INSTRUMENTED = {
     ),
     "iterated GMM": lambda d: lm.IVGMM.from_formula(IV, d).fit(iter_limit=50),
     "automatic bandwidth": lambda d: lm.IV2SLS.from_formula(IV, d).fit(cov_type="kernel"),
+    "absorbed, with lags": lambda d: absorbing(d, cov_type="kernel"),
+    "absorbed slopes": lambda d: absorbing(d, ["c"]),
 }
 FITS = STATSMODELS | PANELS | INSTRUMENTED
 
@@ -194,12 +261,70 @@ def test_the_search_agrees_with_brute_force(seed):
     assert finding.lower_bound <= fewest == finding.n_drop
 
 
-def test_a_dummy_goes_with_its_rows_but_the_reference_may_not():
-    df, fit_on = frame(), FITS["clustered, exposure"]
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("model", [smf.quantreg, smf.phreg])
+def test_an_emptied_reference_level_spoils_only_what_is_measured_from_it(model):
+    df = frame(firms=16)
+
+    def fit_on(d):
+        return model("w ~ x + C(year)", d).fit()
+
     fit = zr.wrap(fit_on(df))
-    table = fit.group_table("x", "year")
-    assert table.loc[3, "se"] == pytest.approx(numbers(fit_on(df[df.year != 3]))[1], rel=1e-5)
-    assert np.isnan(table.loc[0, "estimate"])
+    slopes, dummies = (fit.group_table(name, "year") for name in ("x", "C(year)[T.2]"))
+    for year in (0, 3):
+        by_hand = numbers(fit_on(df[df.year != year]))
+        assert list(slopes.loc[year, ["estimate", "se"]]) == pytest.approx(by_hand[:2], rel=1e-5)
+        assert numbers(fit.drop(df.index[df.year == year]).results) == pytest.approx(by_hand)
+    assert list(dummies.index[dummies.estimate.isna()]) == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("kind", "option"), [(lm.RandomEffects, "small_sample"), (lm.BetweenOLS, "reweight")]
+)
+def test_an_option_that_left_no_trace_is_asked_for_once_it_matters(kind, option):
+    df = frame(firms=6).set_index(["firm", "year"])
+
+    def fit_on(d, **settings):
+        return kind.from_formula("y ~ 1 + x", d).fit(**settings)
+
+    results = fit_on(df, **{option: True})
+    with pytest.raises(zr.ReproductionError, match=f"do not record {option}.*fit_options"):
+        zr.audit(results, "x")
+    # Without a firm, the panel is still balanced.
+    without_firm = zr.wrap(results).group_table("x", "firm").loc[2, "estimate"]
+    assert without_firm == pytest.approx(fit_on(df.drop(2), **{option: True}).params.x)
+    for settings in ({}, {option: True}):
+        refit = zr.wrap(results, fit_options=settings).drop(df.index[:3])
+        assert numbers(refit.results) == pytest.approx(numbers(fit_on(df.iloc[3:], **settings)))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_automatic_bandwidth_of_gmm_is_not_frozen():
+    def fit_on(d):
+        return lm.IVGMM.from_formula(IV, d).fit(cov_type="kernel")
+
+    df = frame()
+    results, by_hand = fit_on(df), fit_on(df.iloc[60:])
+    assert by_hand.cov_config["bandwidth"] != results.cov_config["bandwidth"]
+    with pytest.raises(zr.ReproductionError, match="do not record bandwidth"):
+        zr.wrap(results).drop(df.index[:60])
+    refit = zr.wrap(results, fit_options={}).drop(df.index[:60])
+    assert numbers(refit.results) == pytest.approx(numbers(by_hand))
+
+
+def test_a_path_can_follow_an_audit_that_spent_its_budget():
+    df, fit_on = frame(), FITS["subclass"]
+    audit = zr.wrap(fit_on(df), max_refits=40).audit("x")
+    assert audit.effort.ran_out
+    step = audit.path(3).iloc[-1]
+    assert step.estimate == pytest.approx(fit_on(df.drop(df.index[step.positions])).params.x)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_rlm_must_converge_in_every_refit():
+    results = FITS["Tukey"](frame())
+    with pytest.raises(zr.ReproductionError, match="did not converge"):
+        zr.wrap(results, fit_options={"maxiter": 3})
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from zamrobust.arrays import Bools, Floats, Ints
-from zamrobust.errors import DegenerateFitError, InputError, ReproductionError
+from zamrobust.errors import DegenerateFitError, ReproductionError
 from zamrobust.hosts.base import Host, Reported
 from zamrobust.hosts.function.reference_levels import OtherLevels
 from zamrobust.hosts.function.returned_values import Returned
@@ -27,6 +27,10 @@ _LONGEST_MESSAGE = 160
 """A failed refit's error is quoted in reports, where it should take two lines at most."""
 _ROUNDING = 1e-8
 """Threads may add in any order, so two answers may differ by this many standard errors."""
+
+
+class UnrecordedOptionError(ReproductionError):
+    """It is not known which refit is the user's. Unlike a failed refit, this ends the audit."""
 
 
 def _take(data: Any, keep: Bools) -> Any:
@@ -62,6 +66,8 @@ class Pipeline:
                 if name := others.displaced(returned.names, returned.library_results, kept):
                     return Answer(failure=f"{name!r} is gone, and may now be the reference level")
                 return returned.answer(terms)
+        except UnrecordedOptionError:
+            raise
         except Exception as error:
             message = " ".join(f"{type(error).__name__}: {error}".split())
             return Answer(failure=message[:_LONGEST_MESSAGE].rstrip(".: "))
@@ -101,7 +107,7 @@ class FunctionModel(Model):
 
 def difference(first: Returned, second: Returned, tolerance: float) -> str:
     """Says how two answers differ by more than so many standard errors. Empty if they do not."""
-    if first.names != second.names:
+    if len(first.names) != len(second.names):
         return "different estimates"
     numbers = np.array([[it.params, it.errors] for it in (first, second)])
     allowed = tolerance * np.nan_to_num(np.abs(first.errors), posinf=0)
@@ -118,7 +124,8 @@ def difference(first: Returned, second: Returned, tolerance: float) -> str:
 def _repeatable(pipeline: Pipeline) -> Returned:
     everyone = np.ones(len(pipeline.data), dtype=bool)
     first, second = (Returned(pipeline.run(everyone)) for _ in range(FULL_SAMPLE_CALLS))
-    if finding := difference(first, second, _ROUNDING):
+    same_names = first.names == second.names
+    if finding := difference(first, second, _ROUNDING) if same_names else "different estimates":
         raise ReproductionError(
             f"The function gave two answers on the same data: {finding}. An audit could not tell "
             "that from the effect of dropping rows. Seed whatever is random inside the function, "
@@ -140,8 +147,6 @@ class FunctionHost(Host):
         self._pipeline, self.sample, self.results = pipeline, sample, full.value
         self.names, self.model = full.names, FunctionModel(pipeline, snapshot(pipeline.data), full)
         self.reported = Reported.of(full.params, np.diag(np.square(full.errors)), np.inf)
-        if unknown := pipeline.scores.keys() - {None, *self.names}:
-            raise InputError(f"scores has the column {unknown.pop()!r}, which names no estimate.")
 
     def verify(self) -> None:
         """Nothing is recomputed, so there is nothing to compare."""

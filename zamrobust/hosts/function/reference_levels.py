@@ -26,7 +26,9 @@ def _factors(name: str, frame: pd.DataFrame) -> dict[str, str | None]:
     """The factors in a coefficient's name, with their levels as patsy, fixest and pandas write."""
     if name in _INTERCEPTS:
         return {}
-    dummy_of = (it for it in frame.columns if name.startswith(f"{it}_") and name not in frame)
+    if name in frame:
+        return {name: None}
+    dummy_of = (it for it in frame.columns if name.startswith(f"{it}_"))
     if column := max(map(str, dummy_of), key=len, default=None):
         return {column: name[len(column) + 1 :]}
     name = re.sub(r"::([^:]*)", r"[\1]", re.sub(rf"(?<=\)){_POLYNOMIAL}", r"[\1]", name))

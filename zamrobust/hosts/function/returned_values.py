@@ -120,10 +120,10 @@ class Returned:
         count = len(self.params)
         return ["estimate"] if count == 1 else [f"theta{at}" for at in range(count)]
 
-    def _dof_at(self, at: int) -> float:
+    def dof_at(self, at: int) -> float:
         """The degrees of freedom, inferred from the 95% interval, which every library has."""
         ends = _part(self.library_results, "conf_int", "confint")
-        if ends is None or np.shape(ends) != (len(self.params), 2):
+        if np.shape(ends) != (len(self.params), 2) or not 0 < self.errors[at] < np.inf:
             return self._dof
         low, high = (np.array(ends, dtype=float)[at] - self.params[at]) / self.errors[at]
         rounding = 1e-9 + 1e-15 * abs(self.params[at] / self.errors[at])
@@ -176,4 +176,4 @@ class Returned:
         pvalue = None if self.pvalues is None else float(self.pvalues[places[0]])
         if not (0 < variance < np.inf and (self.errors[places] > 0).all()):
             return Answer(estimate, pvalue=pvalue)
-        return Answer(estimate, variance, self._dof_at(places[0]), pvalue=pvalue)
+        return Answer(estimate, variance, self.dof_at(places[0]), pvalue=pvalue)

@@ -12,7 +12,7 @@ from zamrobust.errors import UnsupportedModelError
 from zamrobust.hosts.base import Host, Reported
 from zamrobust.hosts.linearmodels.linearmodels_covariance import LinearModelsOptions
 from zamrobust.hosts.precision import DEMEANED_WITHIN, NormalEquationsHost
-from zamrobust.hosts.unsupported_results import names_tested_versions
+from zamrobust.hosts.unsupported_results import NoFastRefitError, names_tested_versions
 from zamrobust.models.algebra.qr import independent_columns
 from zamrobust.models.covariance import Covariance
 from zamrobust.models.derived.wald import WaldRule
@@ -161,11 +161,7 @@ class AbsorbingHost(IVHost):
     def _read(self, results: Any, fitted: Any) -> None:
         absorbed = fitted._absorb_inter
         if fitted._interaction_list or absorbed.cont.shape[1]:
-            raise UnsupportedModelError(
-                "AbsorbingLS is supported with categorical effects only, not with absorbed slopes "
-                "or interactions. It reads numeric columns of absorb=, integers included, as "
-                "slopes: convert them with astype('category'), or move them to exog."
-            )
+            raise NoFastRefitError("Absorbed slopes.")
         factors = tuple(
             Grouping(codes.cat.codes, str(name)) for name, codes in absorbed.cat.items()
         )

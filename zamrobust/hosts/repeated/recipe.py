@@ -2,8 +2,10 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from io import StringIO
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning, IterationLimitWa
 
 from zamrobust.arrays import Bools, Floats
 from zamrobust.errors import DegenerateFitError, NotConvergedError
-from zamrobust.models.algebra.qr import find_basis, triangle
+from zamrobust.models.algebra.qr import find_basis, independent_columns, triangle
 from zamrobust.sample import Sample
 
 
@@ -36,26 +38,40 @@ def on_rows(value: Any, keep: Bools) -> Any:
     return deepcopy(value)
 
 
-def _rank(columns: Any) -> int:
-    return find_basis(triangle(np.array(columns, dtype=float).reshape(len(columns), -1))).rank
-
-
 class Design(ForRows):
-    """Regressors that lose a named dummy with its last row, as they would in a formula."""
+    """Regressors that lose the named columns which a drop makes redundant, as a formula's do.
 
-    def __init__(self, columns: Any, keeps_columns: bool = False) -> None:
+    Those whose meaning then changes, such as the dummies of an emptied reference level, are
+    renamed, so that no audit takes them for the old ones.
+    """
+
+    def __init__(self, columns: Any, keeps_columns: bool = False, constants: int = 0) -> None:
+        """`constants` is 1 for a model whose thresholds or baseline stand in for an intercept."""
         super().__init__(self._kept)
+        self._columns, self._constants = columns.copy(), constants
         self._prunes = isinstance(columns, pd.DataFrame) and not keeps_columns
-        self._columns, self._redundant = columns.copy(), columns.shape[1] - _rank(columns)
+        self._redundant = find_basis(self._factor(columns)).null.shape[1]
+
+    def _factor(self, columns: Any) -> Floats:
+        ones = np.ones((len(columns), self._constants))
+        return triangle(np.column_stack([ones, np.asarray(columns, dtype=float)]))
 
     def _kept(self, keep: Bools) -> Any:
         columns = self._columns[keep]
         if self._prunes:
             columns = columns.loc[:, columns.any() | ~self._columns.any()]
-        # An optimiser would report numbers all the same.
-        if columns.shape[1] - _rank(columns) > self._redundant:
+        basis = find_basis(self._factor(columns))
+        if basis.null.shape[1] <= self._redundant:
+            return columns
+        if self._redundant or not self._prunes:
+            # An optimiser would report numbers all the same.
             raise DegenerateFitError("the regressors have become collinear")
-        return columns
+        pairs = zip(columns, basis.identified()[self._constants :], strict=True)
+        names = [name if is_same else f"{name} (redefined)" for name, is_same in pairs]
+        # A formula keeps the intercept, and takes the first level that is left as the reference.
+        order = np.lexsort([-np.arange(len(names)), np.ptp(columns.to_numpy(float), axis=0) > 0])
+        stays = independent_columns(self._factor(columns.iloc[:, order]))[self._constants :]
+        return columns.set_axis(names, axis=1).iloc[:, np.sort(order[stays])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,11 +84,14 @@ class Recipe:
     options: dict[str, Any]
     settings: dict[str, Any]
 
+    def given(self, settings: dict[str, Any]) -> "Recipe":
+        return replace(self, settings=self.settings | settings)
+
     def __call__(self, rows: pd.DataFrame) -> Any:
         """The results on these rows, whose index holds their positions."""
         keep = np.isin(np.arange(self.nobs), rows.index, kind="table")
         data = [on_rows(part, keep) for part in self.data]
-        with warnings.catch_warnings(record=True) as caught:
+        with warnings.catch_warnings(record=True) as caught, redirect_stdout(StringIO()):
             warnings.simplefilter("always")
             model = self.kind(*data, **on_rows(self.options, keep))
             results = model.fit(**on_rows(self.settings, keep))
@@ -81,6 +100,11 @@ class Recipe:
             for warning in caught:
                 if issubclass(warning.category, ConvergenceWarning | IterationLimitWarning):
                     raise NotConvergedError(f"The fit did not converge: {warning.message}")
+            # RLM says nothing.
+            if getattr(results, "fit_history", {}).get("iteration") == self.settings.get(
+                "maxiter", 0
+            ):
+                raise NotConvergedError("The fit did not converge within maxiter.")
         return results
 
 
@@ -95,3 +119,5 @@ class Reading:
     """The outcome and regressors, which describe the rows where there are no scores."""
     scores: Callable[[Any], Floats]
     """From the repeated results, about how much each row raises each coefficient. It may fail."""
+    rival: dict[str, Any] = field(default_factory=dict)
+    """A setting that may leave no trace in the full fit, and yet change its refits."""

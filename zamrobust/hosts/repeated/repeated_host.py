@@ -2,6 +2,7 @@
 
 import warnings
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,12 @@ from zamrobust.errors import (
     ReproductionError,
     UnsupportedModelError,
 )
-from zamrobust.hosts.function.function_host import FunctionHost, Pipeline, difference
+from zamrobust.hosts.function.function_host import (
+    FunctionHost,
+    Pipeline,
+    UnrecordedOptionError,
+    difference,
+)
 from zamrobust.hosts.function.returned_values import Returned
 from zamrobust.hosts.repeated.recipe import Reading, Recipe
 from zamrobust.models.function.call_budget import FULL_SAMPLE_CALLS
@@ -41,43 +47,67 @@ def _scores(reading: Reading, full: Returned) -> dict[str | None, Floats]:
     return {}
 
 
-def _mismatch(reported: Returned, recipe: Recipe, rows: pd.DataFrame) -> tuple[str, Any]:
-    """How the recipe's results differ from those reported, and its results."""
+def _reproduced(reported: Returned, recipe: Recipe, rows: pd.DataFrame) -> Returned | Exception:
+    """The recipe's results if they are those reported, and otherwise the error to raise."""
+    name = recipe.kind.__name__
     try:
         full = Returned(recipe(rows))
-    except NotConvergedError:
-        return "a fit that did not converge", None
-    finding, first = difference(reported, full, _TOLERANCE), {full.names[0]: 1.0}
-    if not finding and reported.answer(first).dof != full.answer(first).dof:
-        finding = "other critical values"
-    return finding, full
-
-
-def repeat(results: Any, reading: Reading, max_refits: int) -> RepeatedHost:
-    """The host of the first recipe that gives these results again."""
-    reported, name, rows = Returned(results), type(results.model).__name__, reading.columns
-    findings: list[str] = []
-    for recipe in reading.recipes:
-        try:
-            finding, full = _mismatch(reported, recipe, rows)
-            if not finding:
-                # A model that reads data from elsewhere fails only when it is given fewer rows.
-                with suppress(DegenerateFitError, np.linalg.LinAlgError):
-                    recipe(rows.iloc[:-1])
-        except Exception as error:
-            raise UnsupportedModelError(
-                f"This {name} model cannot be fitted again from what its results hold "
-                f"({type(error).__name__}: {error})."
-            ) from error
+        finding = difference(reported, full, _TOLERANCE)
+        if not finding and full.dof_at(0) != reported.dof_at(0):
+            finding = "other critical values"
         if not finding:
-            left = max(max_refits - len(findings), FULL_SAMPLE_CALLS)
-            pipeline = Pipeline(recipe, rows, left, 1, _scores(reading, full))
-            host = RepeatedHost(pipeline, reading.sample, full)
-            host.results = results
-            return host
-        findings.append(finding)
-    raise ReproductionError(
-        f"This {name} fit cannot be reproduced: fitting it again gave {findings[0]}. Its data may "
-        "have changed, or it used an option that its results do not record. Write the fit as a "
-        "function of the frame, and pass that to zr.from_function(estimate, df)."
+            # A model that reads data from elsewhere fails only when it is given fewer rows.
+            with suppress(DegenerateFitError, np.linalg.LinAlgError):
+                recipe(rows.iloc[:-1])
+            return full
+    except NotConvergedError:
+        finding = "a fit that did not converge, and may need more iterations"
+    except Exception as error:
+        return UnsupportedModelError(
+            f"This {name} model cannot be fitted again from what its results hold "
+            f"({type(error).__name__}: {error})."
+        )
+    return ReproductionError(
+        f"This {name} fit cannot be reproduced: fitting it again gave {finding}. Its data may "
+        "have changed, or it used an option that its results do not record. Pass that option as "
+        "zr.wrap(results, fit_options={...}), or write the fit as a function of the frame, for "
+        "zr.from_function(estimate, df)."
     )
+
+
+def _either_way(recipe: Recipe, rival: dict[str, Any], rows: pd.DataFrame) -> Any:
+    """The results on these rows, if they are the same with and without the `rival` setting."""
+    results = recipe(rows)
+    if difference(Returned(results), Returned(recipe.given(rival)(rows)), _TOLERANCE):
+        raise UnrecordedOptionError(
+            f"These {recipe.kind.__name__} results do not record {', '.join(rival)}, which changes "
+            "nothing in this fit, but changes its refits. Say how it was fitted: zr.wrap(results, "
+            f"fit_options={{}}) for the default, or zr.wrap(results, fit_options={rival})."
+        )
+    return results
+
+
+def repeat(
+    results: Any, reading: Reading, max_refits: int, fit_options: dict[str, Any] | None
+) -> RepeatedHost:
+    """The host of the first recipe that gives these results again."""
+    reported, rows, rival = Returned(results), reading.columns, reading.rival
+    recipes = reading.recipes + [recipe.given(rival) for recipe in reading.recipes if rival]
+    errors: list[Exception] = []
+    for recipe in recipes:
+        is_default, recipe = recipe in reading.recipes, recipe.given(fit_options or {})
+        if isinstance(full := _reproduced(reported, recipe, rows), Returned):
+            break
+        errors.append(full)
+    else:
+        raise errors[0]
+    function: Any = recipe
+    left = max_refits - len(errors)
+    if rival and is_default and fit_options is None:
+        left -= FULL_SAMPLE_CALLS
+        if isinstance(_reproduced(reported, recipe.given(rival), rows), Returned):
+            function, left = partial(_either_way, recipe, rival), left // 2
+    pipeline = Pipeline(function, rows, max(left, FULL_SAMPLE_CALLS), 1, _scores(reading, full))
+    host = RepeatedHost(pipeline, reading.sample, full)
+    host.results, host.names = results, reported.names
+    return host

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from statsmodels.discrete.conditional_models import ConditionalLogit, ConditionalPoisson
 from statsmodels.discrete.count_model import GenericZeroInflated
 from statsmodels.discrete.discrete_model import MNLogit
 from statsmodels.duration.hazard_regression import PHReg
@@ -16,27 +17,35 @@ from statsmodels.genmod.cov_struct import Equivalence, Exchangeable
 from statsmodels.genmod.generalized_estimating_equations import GEE
 from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.miscmodels.ordinal_model import OrderedModel
+from statsmodels.regression.linear_model import RegressionModel
 from statsmodels.regression.mixed_linear_model import MixedLM, VCSpec
 from statsmodels.regression.quantile_regression import QuantReg
+from statsmodels.robust.robust_linear_model import RLM
 
 from zamrobust.arrays import Bools, Floats, Ints
 from zamrobust.errors import DegenerateFitError, UnsupportedModelError
 from zamrobust.hosts.repeated.recipe import Design, ForRows, Reading, Recipe, on_rows
-from zamrobust.hosts.statsmodels.cov_options import CovOptions
 from zamrobust.hosts.statsmodels.named_design import require_data, sample_of
 from zamrobust.models.groups.grouping import Grouping
 
 # The last three would be methods of the old model, which read all of its rows.
 _NOT_OPTIONS = {"missing", "missing_idx", "formula", "design_info", "model_spec"}
-_NOT_OPTIONS |= {"loglike", "score", "hessian"}
+_NOT_OPTIONS |= {"cholsigmainv", "n_trials", "loglike", "score", "hessian"}
 _NOT_SETTINGS = {"optimizer", "start_params", "callback", "retall", "full_output", "fargs"}
 _NOT_SETTINGS |= {"extra_fit_funcs", "cov_type", "cov_kwds", "use_t"}
-_QUANTILE_ITERATIONS = 1_000
-"""The default of `max_iter`, which results do not record."""
+_COV_KEYWORDS = ("groups", "time", "weights_func", "use_correction", "scale", "scaling_factor")
+# The defaults of limits that results do not record. A fit that took more gets a hundred times more.
+_QUANTILE_ITERATIONS, _RLM_ITERATIONS = 1_000, 50
 
 
 def _attributes(source: Any, names: Collection[str]) -> dict[str, Any]:
-    return {name: getattr(source, name) for name in names if hasattr(source, name)}
+    """Each under its own name, or else with an underscore before it."""
+    places = [(name, place) for name in names for place in (f"_{name}", name)]
+    return {name: getattr(source, place) for name, place in places if hasattr(source, place)}
+
+
+def _block(matrix: Floats, keep: Bools) -> Floats:
+    return matrix[np.ix_(keep, keep)]
 
 
 def _categories(outcome: pd.Series, keep: Bools) -> pd.Series:
@@ -56,30 +65,41 @@ def _unfitted(kind: type, options: dict[str, Any], keep: Bools) -> Any:
     return kind(**options)
 
 
-def _data(model: Any) -> tuple[Any, Any]:
-    """The outcome and regressors, under their names if they came with any."""
-    outcome, regressors, labels = model.endog.copy(), model.exog.copy(), model.data.row_labels
-    if labels is not None and outcome.ndim == 1:
-        outcome = pd.Series(outcome, labels, name=model.endog_names)
-    if labels is not None:
-        # Further parameters have added their names: before for inflation, and otherwise after.
-        names = model.exog_names[getattr(model, "k_inflate", 0) :][: regressors.shape[1]]
-        regressors = pd.DataFrame(regressors, labels, names)
-    if isinstance(model, MNLogit | OrderedModel) and labels is not None:
-        levels = model._ynames_map.values() if isinstance(model, MNLogit) else model.labels
-        values = pd.Categorical.from_codes(model.endog, list(levels), ordered=True)
-        outcome = ForRows(partial(_categories, pd.Series(values, labels, name=outcome.name)))
-    elif isinstance(model, MNLogit | OrderedModel):
-        outcome = ForRows(partial(_categories, pd.Series(outcome)))
+def _outcome(model: Any) -> Any:
+    labels = model.data.row_labels
+    if isinstance(model, MNLogit | OrderedModel):
+        values = model.endog.copy()
+        if labels is not None:
+            levels = model._ynames_map.values() if isinstance(model, MNLogit) else model.labels
+            values = pd.Categorical.from_codes(values, list(levels), ordered=True)
+        name = model.endog_names
+        return ForRows(partial(_categories, pd.Series(values, labels, name=name)))
+    # A binomial model has turned two columns of counts into shares.
+    outcome = np.array(model.data.endog if isinstance(model, GLM) else model.endog)
+    is_named = labels is not None and outcome.ndim == 1
+    return pd.Series(outcome, labels, name=model.endog_names) if is_named else outcome
+
+
+def _regressors(model: Any) -> pd.DataFrame:
+    # Further parameters have added their names: before for inflation, and otherwise after.
+    names = model.exog_names[getattr(model, "k_inflate", 0) :][: model.exog.shape[1]]
+    return pd.DataFrame(model.exog, model.data.row_labels, names)
+
+
+def _design(model: Any) -> Design:
+    columns = model.exog if model.data.row_labels is None else _regressors(model)
     # A user's own likelihood may take its columns by position, so it must keep them all.
     is_own = not type(model).__module__.startswith("statsmodels.")
-    return outcome, Design(regressors, keeps_columns=is_own)
+    has_baseline = isinstance(model, OrderedModel | PHReg | ConditionalLogit | ConditionalPoisson)
+    return Design(columns, is_own, int(has_baseline))
 
 
 def _options(model: Any) -> dict[str, Any]:
     """A model keeps most of its arguments under their own names."""
     named = list(signature(type(model)).parameters)[2:]
     options = _attributes(model, named) | model._get_init_kwds()
+    if np.ndim(options.get("sigma")) == 2 and isinstance(model, RegressionModel):
+        options["sigma"] = ForRows(partial(_block, model.sigma.copy()))
     if isinstance(model, GenericZeroInflated):
         names = [name.removeprefix("inflate_") for name in model.exog_names[: model.k_inflate]]
         options["exog_infl"] = Design(pd.DataFrame(model.exog_infl, model.data.row_labels, names))
@@ -101,6 +121,20 @@ def _options(model: Any) -> dict[str, Any]:
     return {name: it for name, it in options.items() if it is not None and name not in _NOT_OPTIONS}
 
 
+def _covariance(results: Any) -> dict[str, Any]:
+    """The stored `cov_kwds` hold more than `fit` takes, and one of them under another name."""
+    if getattr(results, "cov_type", "nonrobust") == "nonrobust":
+        is_usual = results.use_t == isinstance(results.model, RegressionModel)
+        return {} if is_usual else {"use_t": results.use_t}
+    stored = results.cov_kwds
+    keywords = {name: stored[name] for name in _COV_KEYWORDS if stored.get(name) is not None}
+    if "maxlags" in stored:
+        keywords["maxlags"] = stored["maxlags"]
+    if keywords.keys() & {"groups", "time"}:
+        keywords["df_correction"] = stored["adjust_df"]
+    return {"cov_type": results.cov_type, "cov_kwds": keywords, "use_t": results.use_t}
+
+
 def _settings(results: Any) -> list[dict[str, Any]]:
     """The arguments of `fit`, with each likely value of those that are not recorded."""
     model = results.model
@@ -112,6 +146,10 @@ def _settings(results: Any) -> list[dict[str, Any]]:
             {"q": results.q, "max_iter": limit, "bandwidth": rule, "kernel": kernel, "vcov": vcov}
             for rule, kernel, vcov in product(rules, kernels, ("robust", "iid"))
         ]
+    if isinstance(model, RLM):
+        limit = _RLM_ITERATIONS * (1 if results.fit_history["iteration"] < _RLM_ITERATIONS else 100)
+        recorded = {name: results.fit_options[name] for name in ("cov", "scale_est", "conv")}
+        return [recorded | {"maxiter": limit}]
     if isinstance(model, MixedLM):
         methods = (None, "lbfgs", "cg", "powell", "nm")
         return [{"reml": results.reml, "method": method} for method in methods]
@@ -121,19 +159,18 @@ def _settings(results: Any) -> list[dict[str, Any]]:
         return [_attributes(results, names) | scales | {"scale": model.scaletype}]
     if isinstance(model, PHReg):
         return [{"groups": model.groups}]
-    settings = {"scale": model.scaletype} if isinstance(model, GLM) else {}
-    if getattr(results, "cov_type", "nonrobust") != "nonrobust":
-        settings |= CovOptions.of(results).fit_arguments()
-    elif results.use_t:
-        settings["use_t"] = True
+    settings = _covariance(results)
+    if isinstance(model, GLM):
+        settings |= {"scale": model.scaletype, "method": results.method}
     recorded = getattr(results, "mle_settings", {})
     if "start_params" not in recorded:
         return [settings]
-    settings |= {name: it for name, it in recorded.items() if name not in _NOT_SETTINGS}
-    settings |= {"method": recorded["optimizer"], "disp": False}
+    optimiser = {name: it for name, it in recorded.items() if name not in _NOT_SETTINGS}
+    usual = settings | optimiser | {"method": recorded["optimizer"], "disp": False}
     # The recorded start may be the library's own, which a refit by hand would compute again.
     starts = recorded["start_params"], np.ravel(results.params, order="F")
-    return [settings, *(settings | {"start_params": np.array(start)} for start in starts)]
+    # In the last, a `fit` of the user's own chooses the optimiser.
+    return [usual, *(usual | {"start_params": np.array(start)} for start in starts), settings]
 
 
 def _grouped_scores(results: Any) -> Floats:
@@ -164,6 +201,11 @@ def _scores(results: Any) -> Floats:
     if isinstance(model, QuantReg):
         sides = results.sparsity * (results.q - (np.asarray(results.resid) < 0))
         return np.asarray(sides[:, None] * np.linalg.pinv(model.exog).T)
+    if isinstance(model, RLM):
+        pulls = results.weights * results.resid / model.M.psi_deriv(results.sresid).mean()
+        return np.asarray(np.asarray(pulls)[:, None] * np.linalg.pinv(model.exog).T)
+    if isinstance(model, RegressionModel):
+        return np.asarray(np.asarray(results.wresid)[:, None] * np.linalg.pinv(model.wexog).T)
     return np.asarray(model.score_obs(params) @ np.linalg.inv(-model.hessian(params)))
 
 
@@ -178,7 +220,10 @@ def read(results: Any, data: Any) -> Reading:
         name: it if isinstance(it, ForRows) else on_rows(it, everyone)
         for name, it in _options(model).items()
     }
-    recipe = partial(Recipe, type(model), len(everyone), _data(model), options)
+    parts, columns = [_outcome(model)], pd.DataFrame(np.array(model.endog))
+    if model.exog is not None:
+        parts.append(_design(model))
+        columns = pd.concat([columns, _regressors(model).reset_index(drop=True).copy()], axis=1)
+    recipe = partial(Recipe, type(model), len(everyone), tuple(parts), options)
     recipes = [recipe(on_rows(settings, everyone)) for settings in _settings(results)]
-    columns = pd.DataFrame(np.column_stack([model.endog, model.exog]))
     return Reading(recipes, sample_of(model, data), columns, _scores)

@@ -7,9 +7,10 @@ from typing import Any, cast
 import numpy as np
 
 from zamrobust.arrays import Bools, Floats, Ints, largest
-from zamrobust.errors import DegenerateFitError, UnsupportedModelError
+from zamrobust.errors import DegenerateFitError
 from zamrobust.hosts.effect_counts import EffectCounts, Sizes, require_room, singletons
 from zamrobust.hosts.statsmodels.factor_coding import PINNED, ColumnCount
+from zamrobust.hosts.unsupported_results import NoFastRefitError
 from zamrobust.models.covariance import Adjustment, Convention, Counts, Covariance, Loss
 from zamrobust.models.groups.grouping import Grouping
 
@@ -20,7 +21,7 @@ def canonical_cov_type(cov_type: str) -> str:
     for known in COV_TYPES:
         if str(cov_type).lower() == known.lower():
             return known
-    raise UnsupportedModelError(
+    raise NoFastRefitError(
         f"cov_type={cov_type!r} is not supported. Choose one of {', '.join(COV_TYPES)}."
     )
 
@@ -51,10 +52,7 @@ class CovOptions:
         if options.cov_type == "HAC":
             lags, kernel = stored["maxlags"], stored["weights_func"]
             if lags is None:
-                raise UnsupportedModelError(
-                    "HAC errors with maxlags=None are not supported, as the lag length would "
-                    "change with the rows dropped. Refit with a number for maxlags."
-                )
+                raise NoFastRefitError("A number of lags that changes with the rows dropped.")
             corrected = bool(stored["use_correction"])
             return replace(options, maxlags=lags, kernel=kernel, use_correction=corrected)
         if options.cov_type == "cluster":

@@ -25,7 +25,7 @@ _SPEC_NAME = "design_info" if statsmodels.__version__.startswith("0.14") else "m
 
 
 def require_data(model: Any) -> None:
-    if model.exog is None or model.endog is None:
+    if model.endog is None:
         raise UnsupportedModelError(
             "These results were stripped of their data by remove_data(). Fit the model again."
         )
@@ -36,7 +36,8 @@ def sample_of(model: Any, data: Any) -> Sample:
     n_given = len(model.endog) + len(missing)
     positions, labels = np.delete(np.arange(n_given), missing), model.data.row_labels
     frame = getattr(model.data, "frame", None) if data is None else data
-    fitted = [(model.endog_names, model.endog), *zip(model.exog_names, model.exog.T, strict=False)]
+    regressors = () if model.exog is None else zip(model.exog_names, model.exog.T, strict=False)
+    fitted = [(model.endog_names, model.endog), *regressors]
     try:
         return Sample.locate(labels, positions, n_given, frame).require_aligned(fitted)
     except InputError:

@@ -19,6 +19,7 @@ from zamrobust.hosts.statsmodels.cov_options import CovOptions, inference_dof, w
 from zamrobust.hosts.statsmodels.factor_coding import built_from
 from zamrobust.hosts.statsmodels.named_design import Design
 from zamrobust.hosts.statsmodels.orthonormal_fit import fit_orthonormal
+from zamrobust.hosts.unsupported_results import NoFastRefitError
 from zamrobust.hosts.weight_checks import require_precise_roots, require_weights
 from zamrobust.models.base import BaseSolution
 from zamrobust.models.covariance import Covariance
@@ -193,10 +194,7 @@ def wrap_least_squares(results: Any, data: Any) -> LinearHost:
     elif type(fitted) is not OLS and fitted.sigma is not None:
         variances = fitted.sigma if fitted.sigma.ndim == 1 else fitted.sigma.diagonal()
         if np.count_nonzero(fitted.sigma) > np.count_nonzero(variances):
-            raise UnsupportedModelError(
-                "GLS with a non-diagonal sigma is not supported: with correlated errors, "
-                "deleting a row changes the whitening of the others."
-            )
+            raise NoFastRefitError("Correlated errors, whose whitening a drop changes.")
         weights = require_weights(1 / variances, "1 / sigma")
     model = _plain_model(design, options, fitted.endog, fitted.exog, weights)
     return LinearHost(results, model, design, options, _pinv_condition(results)[1])

@@ -12,6 +12,7 @@ from zamrobust.errors import DegenerateFitError, NotConvergedError, UnsupportedM
 from zamrobust.hosts.base import Host, Reported
 from zamrobust.hosts.statsmodels.cov_options import CovOptions
 from zamrobust.hosts.statsmodels.named_design import Design
+from zamrobust.hosts.unsupported_results import NoFastRefitError
 from zamrobust.models.huber.huber_model import HuberModel
 from zamrobust.models.huber.huber_variances import sandwich_adjustment, sandwich_matrix
 from zamrobust.results import Estimates, build_results
@@ -114,15 +115,8 @@ def _rescaled(results: Any, original: RLM, sizes: Floats) -> Any:
 def wrap_rlm(results: Any, data: Any) -> HuberHost:
     fitted, options = results.model, results.fit_options
     design = Design.of(fitted, data)
-    if type(fitted.M) is not HuberT:
-        raise UnsupportedModelError(
-            f"RLM with the {type(fitted.M).__name__} norm is not supported, only HuberT. "
-            "Redescending norms have several solutions, so a refit would not be well defined."
-        )
-    if str(options["scale_est"]).lower() != "mad":
-        raise UnsupportedModelError(
-            "RLM is supported only with its default scale, scale_est='mad'."
-        )
+    if type(fitted.M) is not HuberT or str(options["scale_est"]).lower() != "mad":
+        raise NoFastRefitError("Another norm than Huber's, or another scale than the MAD.")
     if results.use_t:
         raise UnsupportedModelError(
             "RLM is supported only with normal critical values. With use_t=True, its intervals "

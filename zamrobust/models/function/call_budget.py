@@ -85,8 +85,14 @@ class CallBudget(RefitBudget):
 
     @contextmanager
     def completing(self, job: str) -> Iterator[None]:
-        refused, shortage = self.refused, self.shortage(job)
-        yield
+        """The job gets a budget of its own, since the search has often spent the audit's."""
+        refused, left = self.refused, self.left
+        self._ceiling = self.spent + self.max_refits
+        shortage = self.shortage(job)
+        try:
+            yield
+        finally:
+            self._ceiling = self.spent + left
         if self.refused > refused:
             raise shortage
 
