@@ -61,12 +61,8 @@ def square(values: Any) -> Any:
     return ARITHMETIC["mul"](values, values)
 
 
-def pmax(*values: Any) -> Any:
-    return reduce(partial(elementwise, np.maximum), values)
-
-
-def pmin(*values: Any) -> Any:
-    return reduce(partial(elementwise, np.minimum), values)
+def _parallel(ufunc: np.ufunc, *values: Any) -> Any:
+    return reduce(partial(elementwise, ufunc), values)
 
 
 def combine(*values: Any) -> Any:
@@ -178,8 +174,8 @@ ROW_WISE: dict[str, Callable[..., Any]] = {
     "asinh": np.arcsinh,
     "ceiling": np.ceil,
     "round": round_,
-    "pmax": pmax,
-    "pmin": pmin,
+    "pmax": partial(_parallel, np.maximum),
+    "pmin": partial(_parallel, np.minimum),
     "as_integer": as_integer,
     "as_numeric": as_numeric,
     "as_logical": as_logical,

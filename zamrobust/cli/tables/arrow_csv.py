@@ -36,7 +36,10 @@ def parse(
     missing: Sequence[str] = (),
     quoted: bool = True,
 ) -> Parsed:
-    """The rows that have `width` fields, and the others. Without `places`, every column."""
+    """The rows that have `width` fields, and the others. Without `places`, every column.
+
+    Where quotation marks are text, a row of another width raises a ValueError.
+    """
     names, odd, skipped = [str(at) for at in range(width)], list[OddRow](), 0
 
     def set_aside(row: csv.InvalidRow) -> str:
@@ -44,7 +47,7 @@ def parse(
         skipped += 1
         if not _NOT_A_ROW.match(row.text):
             odd.append(OddRow(row.number - skipped, row.actual_columns, row.text))
-        return "skip"
+        return "skip" if quoted or not odd else "error"
 
     reading = csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 22)
     splitting = csv.ParseOptions(

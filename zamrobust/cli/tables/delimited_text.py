@@ -2,6 +2,7 @@
 
 import re
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -111,10 +112,11 @@ class DelimitedFile:
         is_uneven = b'"' in self._data and _filled_lines(self._data) > len(table)
         if is_uneven:
             # If each line is a whole row without them, quotation marks in other columns are text.
-            plain = parse(self._data, self._sep, len(self.names), places, missing, quoted=False)
-            marks = (pc.any(pc.match_substring(it, '"')).as_py() for it in plain.table.columns)
-            if len(plain.table) > len(table) and not plain.odd and not any(marks):
-                (table, odd), self._is_quoted = plain, False
+            with suppress(ValueError):
+                plain = parse(self._data, self._sep, len(self.names), places, missing, quoted=False)
+                marks = (pc.any(pc.match_substring(it, '"')).as_py() for it in plain.table.columns)
+                if len(plain.table) > len(table) and not any(marks):
+                    (table, odd), self._is_quoted = plain, False
         last = self.args.rows
         if odd and (last is None or odd[0].rows_above < last):
             self._refuse_odd_row(odd[0], 0 < odd[0].rows_above == len(table))
