@@ -24,11 +24,11 @@ only_mutate = ["zamrobust/bounds/check/{family}/*"]
 pytest_add_cli_args_test_selection = ["tests/bounds/check/{family}"]
 disable_mutation_types = ["argument", "assignment", "lambda", "string"]
 use_git_change_detection = false
-timeout_multiplier = 4.0
 
 [tool.pytest.ini_options]
 pythonpath = ["tests"]
-addopts = "--import-mode=importlib --tb=no -p no:cacheprovider"
+# The test that caught the last mutant is the likeliest to catch the next.
+addopts = "--import-mode=importlib --tb=no --failed-first"
 """
 
 
@@ -81,8 +81,9 @@ def print_survivors():
         results = mutmut.SourceFileMutationData(path=path)
         results.load()
         total += len(results.exit_code_by_key)
+        # A test that timed out may only have been slow, so it has caught nothing.
         for name, code in results.exit_code_by_key.items():
-            if mutmut.status_by_exit_code[code] not in ("killed", "timeout"):
+            if mutmut.status_by_exit_code[code] != "killed":
                 missed += 1
                 diff = mutmut.get_diff_for_mutant(name, path=path).splitlines()[2:]
                 print(name, *(line for line in diff if line[0] in "+-"), sep="\n")

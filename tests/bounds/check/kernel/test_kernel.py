@@ -56,8 +56,6 @@ def test_table_totals_cover_every_choice_and_equal_the_relaxation(seed):
     for k in (3, 7):
         relaxed = linprog(-np.concatenate(lines), [costs], [k], 1.0 * owners, np.ones(5))
         just_above(bounds[k], -relaxed.fun)
-    intercept = knapsack.line_above(bounds, 0.7)
-    assert (intercept + 0.7 * np.arange(8) - bounds).min() == pytest.approx(0)
 
 
 def test_tables_with_impossible_or_unknown_entries():
@@ -82,10 +80,9 @@ def test_knapsacks_equal_the_relaxation_in_each_part(seed):
         own = np.flatnonzero((codes == part) & (side * values > 0))
         own = own[np.argsort(-side * values[own] / costs[own])]
         spent = costs[own].cumsum()
-        truth += zip(
-            side * values[own].cumsum(), spent, codes[own], spent - costs[own], strict=True
-        )
-    found, truth = np.array(sorted(zip(*sack.corners(), strict=True))), np.array(sorted(truth))
+        corners = zip(side * values[own].cumsum(), spent, codes[own], strict=True)
+        truth += list(corners)[: np.count_nonzero(spent <= 1.2) + 1]
+    found, truth = np.array(sorted(zip(*sack.corners(1.2), strict=True))), np.array(sorted(truth))
     just_above(found[:, 0], truth[:, 0])
     just_above(truth[:, 1:], found[:, 1:])
 
@@ -208,9 +205,7 @@ def test_each_bound_allows_for_the_rounding_of_all_its_terms(monkeypatch):
         Partition(3, np.zeros(3, int)), np.full(3, 2.0), np.array([8, 6, -4.0])
     )
     allows(sack.best(1, np.array([[1.0]])), 4, 3, 18 + 4 * 6)
-    _, costs, _, before = sack.corners()
-    allows(np.array([2, 4, 2]), costs, 3, 6)
-    allows(2, before[1], 3, 6)
+    allows(4, sack.corners(2)[1][1], 3, 6)
     quadratic = sphere.Quadratic(np.diag([-40.0, 3]), np.array([0, 5.0]), -20.0)
     allows(quadratic.maximum(), 3 + 10 - 20, 2, 40 + (40 + 10 + 20))
     ones = np.ones((50, 1))
@@ -237,13 +232,14 @@ def test_a_weak_finder_shuts_out_no_other_and_hopes_prove_nothing():
         best.raise_by(finder(object(), 100))
 
 
-def test_only_checkers_declare_anything_proved():
+@pytest.mark.parametrize("fact", ["Proved", "GramBound", "Inequality", "InBranch"])
+def test_only_checkers_make_the_facts_that_checkers_trust(fact):
     package = Path(zamrobust.__file__).parent
     makers = {
         path.relative_to(package).parts[:2]
         for path in package.rglob("*.py")
-        if "Proved" in (text := path.read_text(encoding="utf-8"))
+        if f"{fact}(" in (text := path.read_text(encoding="utf-8"))
         for node in ast.walk(ast.parse(text))
-        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("Proved")
+        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(fact)
     }
     assert makers <= {("bounds", "check")}

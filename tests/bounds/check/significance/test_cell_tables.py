@@ -58,4 +58,4 @@ def test_the_tables_against_every_set(seed):
     best = np.where(tables.costs <= spent[..., None], table, -np.inf).max(axis=2)
     for chosen in (moving, moving & (np.arange(cells.count) != 1)):
         assert (best @ chosen[moving] <= tables.total(table, chosen)[at] + 1e-12).all()
-        assert (best * chosen[moving] <= tables.worst(table, chosen)[at, None]).all()
+        assert (best * chosen[moving] <= tables.highest(table, moving).T[at]).all()

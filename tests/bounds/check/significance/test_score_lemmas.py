@@ -108,9 +108,7 @@ def test_the_score_change():
 
         squares = spectral(clusters.T[..., None] * z) ** 2
         by_row = clusters @ squares * (kept if scores.whole else 1)
-        stretch, common = 1 + norms(norms(true.slope_means)) ** 2, 0.3 * by_row.max()
-        rest = spectral(np.sqrt((by_row - common).clip(0))[:, None] * z) ** 2
-        weighted = np.sqrt(np.minimum(by_row.max() * stretch, common * stretch + rest))
+        weighted = np.sqrt(by_row.max() * (1 + norms(norms(true.slope_means)) ** 2))
         product = lambda view: view.a.radius * view.moved.radius * weighted  # noqa: E731
         yield "product", *case.chain(norms(scores.product), product, change.product())
 

@@ -1,1 +1,1 @@
-"""The inequalities that every family of proofs shares. docs/proofs.md states them by name."""
+"""The inequalities that every family of proofs shares. docs/proofs-kernel.md states them."""

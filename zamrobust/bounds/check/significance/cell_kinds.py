@@ -20,6 +20,7 @@ class CellKinds:
         require(self.model in (statistic.geometry, statistic.wide_geometry))
         self.statistic, self.geometry = statistic, geometry
         self.span, self.units = geometry.span, statistic.units
+        self.clusterings = statistic.test.clusterings
         self.cells = cells = geometry.cells
         self.rounding = geometry.rounding + statistic.rounding
         real, level = np.arange(cells.count) > 0, cells.pick(self.model.cells.codes)
@@ -31,7 +32,7 @@ class CellKinds:
         self.shared = real & cells.straddles(self.units)
         """A set can take part of the cell."""
         self.moving = self.shared | self.loose
-        straddling = [cells.straddles(clusters) for clusters in statistic.test.clusterings]
+        straddling = [cells.straddles(clusters) for clusters in self.clusterings]
         self.spanning = self.own & np.any(straddling, axis=0)
         self.nested = self.own & ~self.spanning
 
@@ -63,4 +64,4 @@ class CellKinds:
     @cached_property
     def by_cluster(self) -> list[Partition]:
         """The same for each clustering."""
-        return [self.cells.pieces(clusters) for clusters in self.statistic.test.clusterings]
+        return [self.cells.pieces(clusters) for clusters in self.clusterings]

@@ -3,8 +3,8 @@
 import numpy as np
 
 from zamrobust.arrays import Bools, Floats
-from zamrobust.bounds.check.kernel.knapsack import Knapsack
-from zamrobust.bounds.check.kernel.rounding import MARGIN, rounding
+from zamrobust.bounds.check.kernel.knapsack import Knapsack, best_choices
+from zamrobust.bounds.check.kernel.rounding import MARGIN
 from zamrobust.bounds.check.significance.cell_kinds import CellKinds
 from zamrobust.bounds.check.significance.distance import Distance
 from zamrobust.bounds.check.significance.gram_bound import largest_squares
@@ -16,6 +16,7 @@ _COLUMNS = 2**_FEW
 _SUBSETS = (np.arange(_COLUMNS) >> np.arange(_FEW)[:, None] & 1).astype(float)
 # A table with fewer entries than this gets up to four times the columns.
 _SMALL_TABLE = 4000
+_FEW_CELLS = 32
 
 
 class CellTables:
@@ -64,18 +65,12 @@ class CellTables:
     def _intervals(self, columns: int) -> tuple[Floats, Floats]:
         """Intervals of cost from the cheapest piece to all that T can buy, after one for zero."""
         parts, costs = self._parts, self._costs
-        cheapest, dearest = -parts.maxima(-costs)[:, None], parts.maxima(costs)[:, None]
+        cheapest = -parts.maxima(-costs)[:, None]
         widest = np.minimum(parts.sums(costs), self._distance.grid[-1])[:, None] / cheapest
         # The ends lie between an arithmetic and a geometric progression of their roots.
         steps, root = np.linspace(0, 1, columns - 1), np.sqrt(widest.clip(1))
         ends = cheapest * ((root**steps + 1 + (root - 1) * steps) / 2) ** 2 * (1 + MARGIN)
-        starts = np.hstack([0 * cheapest, ends[:, :-1]])
-        # Pieces come whole, which narrows an interval if their costs are alike.
-        most_pieces = np.floor(ends / cheapest * (1 + rounding()))
-        fewest_pieces = np.floor(starts / dearest * (1 - rounding())) + 1
-        least = np.maximum(starts, fewest_pieces * cheapest)
-        most = np.minimum(ends, most_pieces * dearest)
-        return np.hstack([0 * cheapest, least]), np.hstack([0 * cheapest, most])
+        return np.hstack([0 * cheapest, cheapest, ends[:, :-1]]), np.hstack([0 * cheapest, ends])
 
     def _by_piece(self, values: Floats) -> Floats:
         return self._pieces.sums(values)[self._chosen]
@@ -131,22 +126,24 @@ class CellTables:
 
     def total(self, table: Floats, chosen: Bools) -> Floats:
         """A bound on the sum of the table's entries over the chosen cells."""
-        picked = np.flatnonzero(chosen[self.lines])
-        if not len(picked):
-            return 0 * self._distance.grid
-        costs = self.costs
-        if len(picked) < len(table):
-            table, costs = table[picked], costs[picked]
-        # Column 0 is free, so only what the others add to it goes into the knapsack.
-        free = table[:, :1].clip(0)
-        lines = self._entry_lines[: table.size]
-        added = self._distance.knapsack.best((table - free).ravel(), costs.ravel(), lines)
-        return np.asarray(free.sum() + added)
-
-    def worst(self, table: Floats, chosen: Bools) -> Floats:
-        """A bound on the largest of those entries."""
         picked, grid = chosen[self.lines], self._distance.grid
-        bound = np.zeros(len(grid) + 1)
+        if not picked.any():
+            return 0 * grid
+        entries, costs = table[picked], self.costs[picked]
+        # It costs nothing to leave a cell alone, so only what a change adds goes into the knapsack.
+        free = entries.max(axis=1, keepdims=True, where=costs == 0, initial=0)
+        added = (entries - free) * (costs * (1 - MARGIN) <= grid[-1])
+        lines = self._entry_lines[: entries.size]
+        bound: Floats = free.sum() + best_choices(added.ravel(), costs.ravel(), grid, lines)
+        # The knapsack may buy part of a change that is out of reach. That matters among few cells.
+        if len(entries) <= _FEW_CELLS:
+            bound = np.minimum(bound, self.highest(table, chosen).sum(axis=0))
+        return bound
+
+    def highest(self, table: Floats, chosen: Bools) -> Floats:
+        """For each chosen cell and each point of the grid, the highest entry within reach, or 0."""
+        picked, grid = chosen[self.lines], self._distance.grid
         places = np.searchsorted(grid, self.costs[picked].ravel() * (1 - MARGIN))
-        np.maximum.at(bound, places, table[picked].ravel())
-        return np.maximum.accumulate(bound)[:-1]
+        best = np.zeros((picked.sum(), len(grid) + 1))
+        np.maximum.at(best, (self._entry_lines[: len(places)], places), table[picked].ravel())
+        return np.maximum.accumulate(best, axis=1)[:, :-1]

@@ -26,8 +26,6 @@ class Terms(NamedTuple):
     second: Floats
     need: Floats
     extra: Floats | float = 0.0
-    projected: Floats | float = np.inf
-    """A bound on the length of the projection of `second`, if one is at hand."""
 
 
 class StandardErrors(ABC):
@@ -53,7 +51,7 @@ class Condition:
     def __init__(self, errors: StandardErrors, tangent: float) -> None:
         self.errors, self.expansion = errors, errors.refit.expansion
         self.first, terms = errors.refit.instrument, errors.terms(tangent)
-        self.second, self.extra, self.projected = terms.second, terms.extra, terms.projected
+        self.second, self.extra = terms.second, terms.extra
         need = terms.need + errors.instrument_error
         size = 4 * (1 + self.first.length) * (1 + np.linalg.norm(self.second))
         self.need = need + self.expansion.error * (size + np.abs(self.extra).sum() + np.abs(need))
@@ -87,7 +85,7 @@ class CoarseBound:
             sides = zip(first.sides, tables.means(condition.second), strict=True)
             products = np.maximum(*(of_first * of_second for of_first, of_second in sides))
             explained += tables.total(np.minimum(products, plus.table**2), kinds.own)
-        return np.minimum(explained, first.whole * condition.projected)
+        return explained
 
 
 class FineBound:

@@ -10,8 +10,7 @@ import numpy as np
 
 from zamrobust.arrays import Bools, Floats, Ints, row_slices
 from zamrobust.bounds.check.kernel.eigenvalues import root_of_largest
-from zamrobust.bounds.check.kernel.graded_knapsack import FEW_ITEMS, GradedKnapsack
-from zamrobust.bounds.check.kernel.knapsack import Knapsack, best_totals
+from zamrobust.bounds.check.kernel.knapsack import Knapsack, best_choices, best_totals
 from zamrobust.bounds.check.kernel.proved import require
 from zamrobust.bounds.check.kernel.rounding import MARGIN, rounding
 from zamrobust.bounds.check.significance.branches import Branch
@@ -30,6 +29,8 @@ _OUT_OF_REACH = 8
 _COST_RANGE = (1e-100, 1e100)
 # Among more pieces than this, those that cannot matter are screened out before sorting.
 _MANY_PIECES = 2**15
+# At least this many sides of parts pass that screen.
+_FEW_SIDES = 128
 
 
 class Distance:
@@ -51,7 +52,6 @@ class Distance:
         furthest = self.of_nothing + best_totals(self.steps, self.count)[-1]
         self.grid = _GRID * furthest * (1 + MARGIN)
         self.costs = branch.blanked(costs, _OUT_OF_REACH * furthest)
-        self.knapsack = GradedKnapsack(self.grid, float(self.costs.min()))
 
     def _outward(self, values: Floats) -> Floats:
         """What dropping each unit adds to the sum of the values of the units that change."""
@@ -67,7 +67,7 @@ class Distance:
         """An upper bound on the sum of the values of the units that change."""
         values = self.branch.blanked(values)
         by_count = values[self._anchored].sum() + best_totals(self._outward(values), self.count)[-1]
-        return np.minimum(self.knapsack.best(values, self.costs), by_count)
+        return np.minimum(best_choices(values, self.costs, self.grid), by_count)
 
     def most(self, values: Floats) -> Floats:
         """An upper bound on the sum of the kept rows' values."""
@@ -113,7 +113,7 @@ class Distance:
         # By Cauchy and Schwarz, one side of a part has no surplus at a multiplier above its cap.
         caps = np.array([parts.sums(ends**2 / costs) for ends in (highs, lows)])
         require(np.isfinite(caps).all())
-        enough = max(int(32 * self.grid[-1] * parts.count / costs.sum()), FEW_ITEMS)
+        enough = max(int(32 * self.grid[-1] * parts.count / costs.sum()), _FEW_SIDES)
         many = len(costs) > _MANY_PIECES and caps.size > enough
         floor = float(np.partition(caps.ravel(), -enough)[-enough]) if many else 0.0
         rising, falling = (
@@ -124,8 +124,8 @@ class Distance:
         if not len(used):
             return floor * self.grid
         knapsack = Knapsack(Partition(len(used), parts.codes[used]), costs[used], ends)
-        worth, costs, lines, before = knapsack.corners()
-        return self.knapsack.best(worth**2, costs, lines, before, floor)
+        worth, costs, lines = knapsack.corners(self.grid[-1])
+        return best_choices(worth**2, costs, self.grid, lines, floor)
 
     def least_of_rate(self, rate: Floats | float) -> Floats:
         """The least value of rate·T between each point of the grid and the one before."""

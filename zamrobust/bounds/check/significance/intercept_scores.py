@@ -29,10 +29,7 @@ class InterceptLoads:
     def __init__(self, refit: RefitShifts, tables: CellTables, term: int, whole: bool) -> None:
         self._refit, self._tables, self._whole = refit, tables, whole
         self._kinds = kinds = refit.expansion.kinds
-        self._pieces, self._clusters = (
-            kinds.by_cluster[term],
-            kinds.statistic.test.clusterings[term],
-        )
+        self._pieces, self._clusters = kinds.by_cluster[term], kinds.clusterings[term]
         self._cells = self._pieces.within(kinds.cells)
         self._weights = self._pieces.sums(kinds.cells.loading**2)
         heaviest = tables.column(self._cells.maxima(self._weights))
@@ -94,7 +91,8 @@ class InterceptLoads:
         refit, loose = self._refit, self._kinds.loose
         overlap = np.sqrt(self._overlap(loose))
         of_a, of_e, of_x, of_z, share = (
-            self._tables.worst(overlap * table, loose) for table in (*self.loads, self.share)
+            self._tables.highest(overlap * table, loose).max(axis=0, initial=0)
+            for table in (*self.loads, self.share)
         )
         mean_a, mean_e = refit.instrument.loose, refit.of_error(lambda shift: shift.loose)
         by_e = (of_a + refit.instrument.radius * of_z + share * mean_a) * mean_e

@@ -19,8 +19,8 @@ from zamrobust.bounds.check.significance.shifts import RefitShifts, Shift
 class SandwichTuning(NamedTuple):
     points: Sequence[int]
     """Where on the grid the shifts are taken as given. The last point is among them."""
-    thorough: bool = False
-    """Whether to use the shifts' directions, and the length of each condition's projection."""
+    directed: bool = False
+    """Whether to use the shifts' directions."""
     inflation: float = 1.0
     """ω, for HC2 and HC3."""
 
@@ -29,7 +29,7 @@ def score_direction(anchor: AnchorFit, weights: Sequence[float]) -> tuple[Floats
     """w and σ*: in every refit, Σ w·a·e is the weighted sum of the clusterings' m′u, over σ*."""
     products = anchor.kept * anchor.instrument
     direction, variance = np.zeros(len(products)), 0.0
-    for clusters, weight in zip(anchor.kinds.statistic.test.clusterings, weights, strict=True):
+    for clusters, weight in zip(anchor.kinds.clusterings, weights, strict=True):
         scores = clusters.sums(products * anchor.residual)
         direction += weight * clusters.spread(scores)
         variance += weight * float(scores @ scores)
@@ -83,23 +83,19 @@ class SandwichErrors(StandardErrors):
         """Γ: the weighted squares of the scores' changes, in the terms that can harm the claim."""
         for term, weight in enumerate(weights):
             if (weight > 0) == losing:
-                change = ScoreChange(refit, term, tuning.points, tuning.thorough)
+                change = ScoreChange(refit, term, tuning.points, tuning.directed)
                 self.moved = self.moved + abs(weight) * change.length() ** 2
         # Dividing by 1 − leverage only lengthens the scores, so a lower bound may ignore it.
         if losing and inequality.test.leverage_power:
             excess = Inflation(refit, tuning.inflation).excess(tuning.points)
             self.moved = self.moved + excess / tuning.inflation**2
             self._multiplier *= tuning.inflation
-        self._two_way = min(weights) < 0
-        self._projected: Floats | float = np.inf
-        if tuning.thorough if losing else self._two_way:
-            self._projected = Shift(refit.expansion, self._scores).whole
 
     def terms(self, tangent: float) -> Terms:
         """`tangent` is ψ, the share of the linear term that the condition takes in."""
         if self.losing:
             return self._upper(tangent)
-        if self._two_way:
+        if min(self.width.weights) < 0:
             return Terms(self._outcome, -self._multiplier * self._least_length())
         require(0 <= tangent <= 1)
         scale = self._multiplier * tangent
@@ -108,17 +104,14 @@ class SandwichErrors(StandardErrors):
     def _upper(self, share: float) -> Terms:
         """From the tangent to the square root at σ = σ*/ψ."""
         require(0 < share < np.inf)
-        refit, length, size = self.refit, self.length, -self._multiplier
+        length, size = self.length, -self._multiplier
         curvature = (length / share - share * length + share * self.moved / length) / 2
         need = size * (share * self._remainder + curvature)
-        # The outcome is e + B*·x.
-        projected = refit.residual.whole + abs(refit.anchor.estimate) * refit.regressor.whole
-        projected = projected + size * share * self._projected
-        return Terms(self._outcome - size * share * self._scores, need, projected=projected)
+        return Terms(self._outcome - size * share * self._scores, need)
 
     def _least_length(self) -> Floats:
         """A lower bound on σ where a term is subtracted, so that σ is no norm."""
-        a, length = self.refit.instrument, self.length
-        linear = self.refit.expansion.distance.least(a.vector * self._scores)
-        linear -= a.whole * self._projected + self._remainder
+        a, expansion, length = self.refit.instrument, self.refit.expansion, self.length
+        linear = expansion.distance.least(a.vector * self._scores)
+        linear -= a.whole * Shift(expansion, self._scores).whole + self._remainder
         return np.sqrt((2 * length * linear - length**2 - self.moved).clip(0))

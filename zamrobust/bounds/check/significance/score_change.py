@@ -11,9 +11,7 @@ from zamrobust.bounds.check.significance.gram_bound import largest_squares
 from zamrobust.bounds.check.significance.intercept_scores import intercept_scores
 from zamrobust.bounds.check.significance.shifts import RefitShifts, Shift
 from zamrobust.models.algebra.qr import weighted_gram
-
-# τ₀, as a share of the largest τ. The lemma holds for any.
-_COMMON_SHARE = 0.3
+from zamrobust.models.groups.partition import Partition
 
 Products = list[tuple[Floats, Floats]]
 """Σ bound · values, where each bound depends on the distance."""
@@ -35,10 +33,7 @@ class ScoreChange:
     ) -> None:
         self._refit, self._term, self._points, self._directed = refit, term, points, directed
         self._expansion = expansion = refit.expansion
-        units, self._clusters = (
-            expansion.kinds.units,
-            expansion.kinds.statistic.test.clusterings[term],
-        )
+        units, self._clusters = expansion.kinds.units, expansion.kinds.clusterings[term]
         self._whole = not self._clusters.straddles(units).any()
         """Whether each cluster lies in one unit."""
         self._pieces = units.pieces(self._clusters)
@@ -50,6 +45,7 @@ class ScoreChange:
         if not self._whole:
             self._shares = self._shares - self._shares.mean()
         self._squares = largest_squares(self._clusters, expansion.rows)
+        self._radii = refit.instrument.radius * refit.radius
 
     def length(self) -> Floats:
         """A bound on ‖u − m‖."""
@@ -78,45 +74,40 @@ class ScoreChange:
     def _costs(self) -> Floats:
         return self._expansion.distance.split(self._owners.codes)
 
-    def widths(self) -> Products:
-        """For each piece that changes, how far its term in X can be from its Σ ±a·e."""
-        refit, pieces, expansion = self._refit, self._pieces, self._expansion
-        a, x, e = refit.instrument, refit.regressor, refit.residual
-
-        def lengths(shift: Shift) -> Floats:
-            if pieces.groups is None:
-                return np.abs(shift.vector) * expansion.lengths
-            return pieces.lengths(shift.vector, expansion.rows)
-
-        products = [
-            (refit.radius, lengths(a)),
-            (a.radius, lengths(e)),
-            (a.radius * refit.move, lengths(x)),
-            (refit.move, np.abs(pieces.sums(a.vector * x.vector))),
-        ]
-        if not self._whole:
-            return products
-        products.append((a.radius * refit.radius, largest_squares(pieces, expansion.rows)))
-        # A cluster that goes whole loses its score, whatever has shifted.
-        restored = pieces.pick(1 - expansion.kept)
-        return [(bound, values * restored) for bound, values in products]
-
-    @cached_property
-    def sizes(self) -> Products:
-        """For each cluster, a bound on its entry of U."""
+    def _linear_terms(self, parts: Partition, rows: Floats | float, shares: Floats) -> Products:
+        """For each part, a bound on Σ a·z′δ + ẽ·z′γ over the marked `rows`, plus Δ·share."""
         refit, expansion = self._refit, self._expansion
         a, x, e = refit.instrument, refit.regressor, refit.residual
 
         def lengths(shift: Shift) -> Floats:
-            return self._clusters.lengths(expansion.kept * shift.vector, expansion.rows)
+            if parts.groups is None:
+                return np.abs(rows * shift.vector) * expansion.lengths
+            return parts.lengths(rows * shift.vector, expansion.rows)
 
+        of_a = lengths(a)
         return [
-            (refit.radius, lengths(a)),
+            (refit.radius, of_a),
             (a.radius, lengths(e)),
-            (a.radius * refit.move, lengths(x)),
-            (refit.move, np.abs(self._shares)),
-            (a.radius * refit.radius, self._squares),
+            (a.radius * refit.move, of_a if x is a else lengths(x)),
+            (refit.move, np.abs(shares)),
         ]
+
+    def widths(self) -> Products:
+        """For each piece that changes, how far its term in X can be from its Σ ±a·e."""
+        pieces, a, x = self._pieces, self._refit.instrument, self._refit.regressor
+        terms = self._linear_terms(pieces, 1.0, pieces.sums(a.vector * x.vector))
+        if not self._whole:
+            return terms
+        terms.append((self._radii, largest_squares(pieces, self._expansion.rows)))
+        # A cluster that goes whole loses its score, whatever has shifted.
+        restored = pieces.pick(1 - self._expansion.kept)
+        return [(bound, values * restored) for bound, values in terms]
+
+    @cached_property
+    def sizes(self) -> Products:
+        """For each cluster, a bound on its entry of U."""
+        linear = self._linear_terms(self._clusters, self._expansion.kept, self._shares)
+        return [*linear, (self._radii, self._squares)]
 
     def linear(self) -> Floats:
         """A bound on the length of the terms of U that are linear in each shift."""
@@ -142,11 +133,7 @@ class ScoreChange:
 
     def product(self) -> Floats:
         """A bound on the length of the term of U that multiplies the two slopes' shifts."""
-        refit, expansion = self._refit, self._expansion
-        squares = self._clusters.spread(self._squares)
+        expansion, squares = self._expansion, self._squares
         if self._whole:
-            squares = squares * expansion.kept
-        stretch, common = 1 + expansion.moving_coupling**2, _COMMON_SHARE * squares.max()
-        rest = expansion.weighted_length((squares - common).clip(0)) ** 2
-        weighted = np.minimum(squares.max() * stretch, common * stretch + rest)
-        return np.asarray(refit.instrument.radius * refit.radius * np.sqrt(weighted))
+            squares = squares * self._clusters.pick(expansion.kept)
+        return np.asarray(self._radii * np.sqrt(squares.max() * (1 + expansion.moving_coupling**2)))

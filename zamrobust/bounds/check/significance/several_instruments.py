@@ -61,7 +61,7 @@ class FirstStage:
     def sandwich(self) -> Floats:
         """A bound on the length of the change in the clusters' scores."""
         refit, x = self._refit, self._refit.regressor
-        (clusters,) = self._wide.kinds.statistic.test.clusterings
+        (clusters,) = self._wide.kinds.clusterings
         squares = clusters.spread(clusters.sums(refit.residual.vector**2))
         of_e = np.minimum(self.weighted(squares), np.sqrt(squares.max()))
         of_x = np.sqrt(clusters.sums(x.vector**2).max())

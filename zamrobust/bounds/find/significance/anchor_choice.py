@@ -13,9 +13,6 @@ from zamrobust.bounds.check.significance.classical_errors import mean_squares
 from zamrobust.bounds.check.significance.inequality import Inequality, Width
 from zamrobust.bounds.check.significance.sandwich_errors import score_direction
 
-# Each round refits without the anchor and chooses it again. A third seldom changes it.
-_ROUNDS = 2
-
 
 def length_ratio(anchor: AnchorFit) -> float:
     """The q at which the bound on classical errors is exact for the anchor."""
@@ -32,17 +29,6 @@ def influence(anchor: AnchorFit, inequality: Inequality, width: Width) -> Floats
     return inequality.side * anchor.instrument * anchor.outcome + width.multiplier * of_error
 
 
-def _harm(anchor: AnchorFit, shares: Floats) -> Floats:
-    """Roughly what each unit's absence takes away, given the rows' first-order shares."""
-    model, gone = anchor.kinds.model, anchor.gone
-    leverage = model.leverage
-    if model.units.groups is None and not model.cells.empty:
-        leverage = leverage + model.cells.loading**2 / model.cells.spread(anchor.level_weights)
-    room = np.maximum(1 - leverage, 0.1)
-    room[gone] = 1 + leverage[gone]
-    return model.units.sums(shares / room)
-
-
 def choose_anchor(
     kinds: CellKinds, inequality: Inequality, branch: Branch, height: float, least_cost: float
 ) -> tuple[AnchorFit, Floats, Floats]:
@@ -51,21 +37,15 @@ def choose_anchor(
     The anchor holds the units that do `height` times the harm of the last of the worst k. A unit
     costs about its distance from that threshold, and at least `least_cost` times the threshold.
     """
-    width, dropped = inequality.width(branch.count), np.zeros(kinds.units.count, dtype=bool)
-    dropped[branch.dropped] = True
-    anchor = AnchorFit(kinds, dropped)
-    shares = influence(anchor, inequality, width)
-    harm = branch.blanked(_harm(anchor, shares))
-    for _ in range(_ROUNDS):
-        worst = largest(harm, branch.free)
-        threshold = height * max(harm[worst[-1]], 0.1 * np.abs(harm).mean())
-        inside = dropped.copy()
-        inside[worst] |= harm[worst] > threshold
-        if np.array_equal(inside, anchor.inside):
-            break
-        anchor = AnchorFit(kinds, inside)
-        shares = influence(anchor, inequality, width)
-        harm = (harm + branch.blanked(_harm(anchor, shares))) / 2
+    width, inside = inequality.width(branch.count), np.zeros(kinds.units.count, dtype=bool)
+    inside[branch.dropped] = True
+    anchor = AnchorFit(kinds, inside)
+    shares = kinds.units.sums(influence(anchor, inequality, width))
+    harm = branch.blanked(shares)
+    worst = largest(harm, branch.free)
+    threshold = height * max(harm[worst[-1]], 0.1 * np.abs(harm).mean())
     require(threshold > 0)
-    shares = kinds.units.sums(shares)
+    if harm[worst[0]] > threshold:
+        anchor = AnchorFit(kinds, inside | (harm > threshold))
+        shares = kinds.units.sums(influence(anchor, inequality, width))
     return anchor, threshold * np.hypot(shares / threshold - 1, least_cost), shares
