@@ -17,9 +17,11 @@ from zamrobust.arrays import Floats, Ints
 from zamrobust.bounds.budget import CALL_COST, SORTING, SORTING_TABLE, Budget
 from zamrobust.bounds.check.kernel.rounding import rounding
 from zamrobust.bounds.experiments.allocation import cheapest
-from zamrobust.bounds.experiments.sorted_cell import Cell, Choice, SortedCell
+from zamrobust.bounds.experiments.sorted_cell import Choice, SortedCell
 from zamrobust.bounds.experiments.weighted_cell import WeightedCell
 from zamrobust.bounds.proof import Proof
+
+Cell = SortedCell | WeightedCell
 
 _MAX_ROUNDS_TO_LOSE = 30
 """Every round gives a valid bound, so this only ends an iteration that does not settle."""
@@ -83,23 +85,17 @@ class Experiment:
         limit = self._limit if limit is None else min(limit, self._limit)
         # Crossing the null is needed to gain significance, and is enough to lose it.
         crossing = Goal(goal.direction, goal.null)
+        if crossing not in self._crossings:
+            self._crossings[crossing] = self._solve(crossing, self._limit, 1)
         if not goal.side:
-            return self._cross(crossing)
+            return self._crossings[crossing]
         if self._covariance != "classical":
             # Each cell gives a scale of one, so W is the number of cells.
             multiplier, root = goal.multiplier, math.sqrt(len(self._members))
             goal = replace(goal, multiplier=lambda drops: multiplier(drops) / root)
-        search = self._search(goal, limit)
-        start = self._cross(crossing).lower_bound
-        return self._proof(search.lose(start) if goal.side > 0 else search.gain(start), search)
+        return self._solve(goal, limit, self._crossings[crossing].lower_bound)
 
-    def _cross(self, goal: Goal) -> Proof:
-        if goal not in self._crossings:
-            search = self._search(goal, self._limit)
-            self._crossings[goal] = self._proof(search.gain(1), search)
-        return self._crossings[goal]
-
-    def _search(self, goal: Goal, limit: int) -> "_Relaxations":
+    def _solve(self, goal: Goal, limit: int, start: int) -> Proof:
         if goal.direction not in self._cells:
             self._cells[goal.direction] = [
                 self._cell(cell, goal.direction) for cell in range(len(self._members))
@@ -107,10 +103,8 @@ class Experiment:
         shares = self._coefficients * self._centres
         roundoff = rounding(2 * len(shares)) * (np.abs(shares).sum() + abs(goal.null))
         needed = goal.direction * (goal.null - shares.sum()) - roundoff
-        return _Relaxations(self._cells[goal.direction], goal, needed, limit, self._budget)
-
-    def _proof(self, bound: int, search: "_Relaxations") -> Proof:
-        witness = None
+        search = _Relaxations(self._cells[goal.direction], goal, needed, limit, self._budget)
+        bound, witness = search.lose(start) if goal.side > 0 else search.gain(start), None
         if search.best is not None:
             pairs = zip(self._members, search.best, strict=True)
             witness = np.sort(np.concatenate([rows[choice.rows()] for rows, choice in pairs]))

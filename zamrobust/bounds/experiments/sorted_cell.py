@@ -8,7 +8,6 @@ that the coefficient is not negative and a higher mean is closer to the target.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 
@@ -39,19 +38,6 @@ class Choice:
     cost: int = 0
 
 
-class Cell(Protocol):
-    size: int
-
-    def curve(self, cap: int, reward: float, width: int) -> Curve:
-        """The curve up to `cap` drops, from a table of at most about `width` entries."""
-
-    def choose(self, count: int, low: int, reward: float) -> Choice:
-        """The set of `count` drops that comes closest to the curve."""
-
-    def extremes(self, cap: int) -> tuple[float, float]:
-        """The highest spread and the lowest scale that up to `cap` drops can leave."""
-
-
 class SortedCell:
     """A cell of equally weighted rows, in which the best sets are runs of the sorted outcomes."""
 
@@ -70,6 +56,7 @@ class SortedCell:
         return _running(self._ordered**2)
 
     def curve(self, cap: int, reward: float, width: int) -> Curve:
+        """The curve up to `cap` drops, from a table of at most about `width` entries."""
         # A lone row has leverage one, which leaves HC2 and HC3 undefined. The sign needs neither.
         fewest = 2 if reward and self._covariance in ("HC2", "HC3") else 1
         counts: Ints = np.arange(min(cap, max(self.size - fewest, 0)) + 1)
@@ -90,6 +77,7 @@ class SortedCell:
         return Curve(value, factor * np.maximum(squares, 0), scale, low, cost)
 
     def choose(self, count: int, low: int, reward: float) -> Choice:
+        """The set of `count` drops that comes closest to the curve."""
         runs = (
             [(low, low + count)] if reward > 0 else [(0, low), (self.size - count + low, self.size)]
         )
@@ -108,6 +96,7 @@ class SortedCell:
         )
 
     def extremes(self, cap: int) -> tuple[float, float]:
+        """The highest spread and the lowest scale that up to `cap` drops can leave."""
         factor, scale = self._factors(np.array([max(self.size - cap, 1), self.size]))
         return factor[0] * self._squares[-1], scale[1]
 

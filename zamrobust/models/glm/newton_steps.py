@@ -1,6 +1,7 @@
 """Newton's method for a concave likelihood."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,8 @@ _STALE, _CURRENT = 0.02, 1e-8
 _SHORT = 0.5
 
 
-class Point(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Point:
     coordinates: Floats
     index: Floats
     terms: Terms

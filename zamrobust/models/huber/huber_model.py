@@ -14,11 +14,7 @@ from zamrobust.models.extremes.degenerate_fits import se_optional
 from zamrobust.models.extremes.fill_values import largest_fill
 from zamrobust.models.extremes.outliers import outlying_sets
 from zamrobust.models.huber.huber_fit import HuberFit
-from zamrobust.models.huber.huber_variances import (
-    ClassicalVariance,
-    HuberVariance,
-    SandwichVariance,
-)
+from zamrobust.models.huber.huber_variances import ClassicalVariance, SandwichVariance
 from zamrobust.models.row_arrays import row_array
 
 
@@ -131,7 +127,7 @@ class HuberSolution(Solution):
 
     def _find_variance(self) -> None:
         model, fit = self.model, self.fit
-        self._errors: HuberVariance = (
+        self._errors: SandwichVariance | ClassicalVariance = (
             SandwichVariance(fit, model.covariance, self._loads)
             if model.covariance
             else ClassicalVariance(fit, model.cov, self._direction, self._newton)

@@ -1,6 +1,9 @@
-"""The variance of one contrast of a Huber fit: by Huber's own formulas, or by a sandwich."""
+"""The variance of one contrast of a Huber fit: by Huber's own formulas, or by a sandwich.
 
-from abc import ABC, abstractmethod
+Each kind has `moments`, the estimate's covariance with the coefficients in the fit's coordinates.
+Its `slopes` are those in each row's weight, in its clipped residual, and in its being an inlier,
+given the `loads`: the estimate's own slopes in the clipped residuals.
+"""
 
 import numpy as np
 
@@ -12,26 +15,10 @@ from zamrobust.models.huber.huber_fit import HuberFit
 _POWERS = {"H1": (2, -2), "H2": (1, -1), "H3": (-1, 0)}
 
 
-class HuberVariance(ABC):
-    variance: float
-    dof: float = np.inf
-    curvature: float = 0.0
-
-    @property
-    @abstractmethod
-    def moments(self) -> Floats:
-        """The covariance of the estimate with the coefficients, in the fit's coordinates."""
-
-    @abstractmethod
-    def slopes(self, loads: Floats) -> tuple[Floats, Floats, Floats | float]:
-        """Its slopes in each row's weight, in its clipped residual, and in its being an inlier.
-
-        `loads` are the estimate's slopes in the clipped residuals.
-        """
-
-
-class ClassicalVariance(HuberVariance):
+class ClassicalVariance:
     """H1, H2 or H3. `newton` is the contrast's `direction` times the inverse Hessian."""
+
+    dof, curvature = np.inf, 0.0
 
     def __init__(self, fit: HuberFit, kind: str, direction: Floats, newton: Floats) -> None:
         self._fit, self._kind, self._direction, self._newton = fit, kind, direction, newton
@@ -88,7 +75,7 @@ def sandwich_matrix(fit: HuberFit, covariance: Covariance) -> Floats:
     return np.array([scores @ covariance.spread(it, adjustment, fit.dropped) for it in scores])
 
 
-class SandwichVariance(HuberVariance):
+class SandwichVariance:
     """It takes the scale as known. `pulls` are the `loads` of rows of weight one."""
 
     def __init__(self, fit: HuberFit, covariance: Covariance, pulls: Floats) -> None:
