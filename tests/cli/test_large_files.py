@@ -18,6 +18,7 @@ from zamrobust.cli.column_uses import needs_of
 from zamrobust.cli.requested_models import models_of
 from zamrobust.cli.tables import decoding, read_table
 from zamrobust.errors import InputError
+from zamrobust.partitioned import open_parquet
 
 ROWS = 2_500
 DATA = pd.DataFrame({"y": np.arange(ROWS) / 4, "g": "Sur", "x": np.arange(ROWS) % 7})
@@ -111,3 +112,13 @@ def test_only_a_terminal_shows_progress(tmp_path, monkeypatch, ending):
         assert_is_the_data(read(path))
         shown = stream.getvalue()
         assert re.search(r"Reading: +[1-9]\d+%", shown) if stream.isatty() else not shown
+
+
+def test_a_pass_over_a_parquet_folder_shows_progress(tmp_path, monkeypatch):
+    pytest.importorskip("dask.dataframe")
+    DATA.to_parquet(tmp_path / "0.parquet")
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    with open_parquet(tmp_path) as frame:
+        assert frame.y.sum().compute() == DATA.y.sum()
+    assert "Reading" in sys.stderr.getvalue()

@@ -197,6 +197,7 @@ def test_spellings_outside_the_grammar(tmp_path):
         *("factor(0.1 * a + 0.1 * b + 0.1 * an)", "I(z * (small > sum(a, b) / 9))"),
         *("I(z > var(z))", "I(round(z) %in% -1:0)", "I(age %in% (20:40))", "cut(z, -2:2)"),
         *("I(a == (1 | 2))", "I(as.Date(age, origin = '1960-01-01') > '1960-02-01')"),
+        "I(as.Date(ifelse(L, '2003-01-01 18:00', '2003-01-02 06:00')) > '2003-01-01')",
         *("I(a %/% ifelse(b == 0, NA, b))", "I(factor(a * 110000) == 110000)"),
     ]
     data = columns_of_every_type(0)

@@ -105,7 +105,9 @@ def as_logical(values: Any) -> Any:
 
 def as_date(values: Any, *, origin: str | None = None) -> Any:
     if kind_of(values) != "numbers":
-        return pd.to_datetime(operators.labels(values), format="ISO8601")
+        # A date has no time of day.
+        moments = pd.to_datetime(operators.labels(values), format="ISO8601")
+        return getattr(moments, "dt", moments).normalize()
     if origin is None:
         raise TypeError(
             "it takes numbers for dates, but R counts days from 1970 and Stata from 1960. Say "

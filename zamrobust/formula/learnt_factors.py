@@ -89,9 +89,8 @@ class LearntFactor:
         # R's ordered factors have polynomial contrasts, and factor() keeps them ordered.
         if written.code.startswith(("factor(", "as_factor(")) and isinstance(call, Call):
             call = call.args[0]
-        if isinstance(call, Column) and call.name in compiler.table.frame.attrs.get(
-            "contrasts", ()
-        ):
+        ordered = compiler.table.frame.attrs.get("contrasts", ())
+        if isinstance(call, Column) and call.name in ordered:
             return replace(factor, contrast=portable(patsy.Poly))
         return factor
 

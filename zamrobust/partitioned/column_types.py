@@ -1,7 +1,6 @@
 """The columns that a model uses, with the same types in every partition."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from threading import Lock
 from typing import Any
 
@@ -49,18 +48,10 @@ def _common_type(types: Sequence[Any], name: str) -> Any:
         return known[0] if len(set(types)) == 1 else pd.BooleanDtype()
     if len(known) < len(types) and not (known and all(kind.kind in "mMO" for kind in known)):
         known.append(np.dtype(float))
-    types = known
-    if len(set(types)) == 1:
-        return types[0]
-    kinds = {kind.kind for kind in types}
-    return np.result_type(*types) if kinds in ({"i", "f"}, {"M"}, {"m"}) else object
-
-
-def _survey(names: Sequence[str], frame: pd.DataFrame) -> tuple[int, list[Any]]:
-    columns = (plain(frame[name]) for name in names)
-    return len(frame), [
-        None if it.dtype == float and it.isna().all() else it.dtype for it in columns
-    ]
+    if len(set(known)) == 1:
+        return known[0]
+    kinds = {kind.kind for kind in known}
+    return np.result_type(*known) if kinds in ({"i", "f"}, {"M"}, {"m"}) else object
 
 
 def _cast(column: pd.Series, kind: Any) -> pd.Series:
@@ -87,7 +78,13 @@ def conform(types: Mapping[str, Any], roles: Sequence[Any], frame: pd.DataFrame)
 
 def survey(partitions: Sequence[Any], names: Sequence[str]) -> tuple[int, dict[str, Any]]:
     """The number of rows, and the columns' common types."""
-    found = gather(each(partial(_survey, names), partitions))
+
+    def types_in(frame: pd.DataFrame) -> tuple[int, list[Any]]:
+        columns = (plain(frame[name]) for name in names)
+        types = [None if it.dtype == float and it.isna().all() else it.dtype for it in columns]
+        return len(frame), types
+
+    found = gather(each(types_in, partitions))
     filled = [types for size, types in found if size]
     if not filled:
         raise InputError("The data have no rows.")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ from zamrobust.partitioned.blocks import Block
 from zamrobust.partitioned.dask_model import PartitionedModel
 from zamrobust.partitioned.dask_tasks import each, on_cluster, persist
 from zamrobust.partitioned.design_plan import Plan, make_plan
-from zamrobust.partitioned.group_sizes import PartitionedGrouping, cluster_of, level_of, sizes_of
+from zamrobust.partitioned.group_sizes import PartitionedGrouping, level_of, sizes_of
 from zamrobust.partitioned.row_numbers import Labels, PartitionedSample
 from zamrobust.results import Estimates, Heading, build_results
 
@@ -91,7 +92,7 @@ class PartitionedHost(Host):
         self.names = marked_names(specification.coding.names, spec)
         options, width = specification.options, len(self.names)
         coders: list[Any] = [partial(level_of, *pair) for pair in enumerate(pinned.values())]
-        coders += [cluster_of] * (options.cluster is not None)
+        coders += [attrgetter("clusters")] * (options.cluster is not None)
 
         def overview(block: Block) -> list[Any]:
             return [block_sums.factor_of(block), *(sizes_of(coder, block) for coder in coders)]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import patsy
 
-from zamrobust.arrays import NO_ROWS, Bools, Ints, stack_columns
+from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints, stack_columns
 from zamrobust.errors import UnsupportedModelError
 from zamrobust.fitting.formula_options import Options
 from zamrobust.formula.categories import level_sizes
@@ -114,8 +114,9 @@ class Plan:
         frame = frame if keep.all() else frame[keep]
         places, labels = frame.index.to_numpy(np.intp), partition.index.to_flat_index()
         labels = labels if len(places) == len(labels) else labels[places]
-        data, levels = np.empty((0, len(names))), np.empty((0, len(self.pinned)), np.int8)
-        weights, clusters = None if self.weights is None else np.empty(0), None
+        data: Floats = np.empty((0, len(names)))
+        weights: Floats | None = None if self.weights is None else np.empty(0)
+        clusters, levels = None, np.empty((0, len(self.pinned)), np.int8)
         if len(frame):
             outcome, regressors, *instruments = matrices_of(specs, values, keep)
             data = stack_columns(regressors, *(it[:, self.excluded] for it in instruments), outcome)

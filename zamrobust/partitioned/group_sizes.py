@@ -15,11 +15,6 @@ from zamrobust.partitioned.blocks import Block, Rows
 Coder = Callable[[Rows], Ints]
 
 
-def cluster_of(rows: Rows) -> Ints:
-    assert rows.clusters is not None
-    return rows.clusters
-
-
 def level_of(factor: int, pinned: Bools, rows: Rows) -> Ints:
     """A factor's codes, raised by one so that all pinned levels share the code zero."""
     assert rows.levels is not None

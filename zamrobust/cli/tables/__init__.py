@@ -8,7 +8,6 @@ import pandas as pd
 
 from zamrobust._util.files import reading
 from zamrobust.cli.arguments import TEXT_OPTIONS, refuse_options
-from zamrobust.cli.tables.decoding import UNPACK
 from zamrobust.cli.tables.delimited_text import DelimitedFile
 from zamrobust.cli.tables.needed_columns import DataFile, Needs, places
 from zamrobust.cli.tables.r_data import RFile
@@ -21,6 +20,7 @@ from zamrobust.sample import suggestion
 
 PARQUET = (".parquet", ".pq")
 _TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat")
+_PACKED = (".gz", ".bz2", ".xz", ".zip")
 _SHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 _TYPED: dict[str, Callable[[Path], DataFile]] = {
     ".dta": StataFile,
@@ -31,7 +31,7 @@ _TYPED: dict[str, Callable[[Path], DataFile]] = {
 
 
 def _ending(path: Path) -> str:
-    return (path.with_suffix("") if path.suffix.lower() in UNPACK else path).suffix.lower()
+    return (path.with_suffix("") if path.suffix.lower() in _PACKED else path).suffix.lower()
 
 
 def _open(path: Path, args: Namespace, needs: Needs) -> DataFile:

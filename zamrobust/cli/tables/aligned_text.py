@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from zamrobust.cli.tables.arrow_csv import first_row, parse, top_lines
+from zamrobust.cli.tables.arrow_csv import Text, first_row, parse, top_lines
 
 
 def _starts(lines: list[str]) -> list[int]:
@@ -64,12 +64,12 @@ def _has_values_of_several_words(sample: bytes) -> bool:
     return bool(phrases)
 
 
-def single_spaced(data: bytes) -> bytes:
+def single_spaced(data: Text) -> bytes:
     """One space between fields. Values in quotes stay as they are."""
     return re.sub(rb'(?m)("[^"\n]*")|(?<![^ \n]) +| +$', rb"\1", data.replace(b"\t", b" "))
 
 
-def separated(data: bytes) -> tuple[bytearray, str]:
+def separated(data: Text) -> tuple[bytearray, str]:
     """A header and its rows, line for line, and the separator that they now have."""
     # Rules under the header and comments would run across the gaps.
     data = re.sub(rb"\n([-= ]+|# .*)(?=\n|$)", b"\n", data)

@@ -10,6 +10,7 @@ from tqdm.utils import CallbackIOWrapper
 
 from zamrobust.cli.tables.decoding import byte_progress
 
+Text = bytes | bytearray
 _NOT_A_ROW = re.compile(r'[\s,;|"\x1a]*$|#(\s|[^,;|\t]*$)|```')
 """Separators alone, a comment or a code fence."""
 
@@ -29,7 +30,7 @@ class Parsed(NamedTuple):
 
 
 def parse(
-    data: bytes,
+    data: Text,
     sep: str,
     width: int,
     places: Sequence[int] = (),
@@ -72,14 +73,14 @@ def parse(
         raise ValueError("a quotation mark is never closed, or a line is too long") from None
 
 
-def top_lines(data: bytes, count: int = 100) -> bytes:
+def top_lines(data: Text, count: int = 100) -> bytes:
     end = 0
     for _ in range(count):
         end = data.find(b"\n", end) + 1 or len(data)
     return bytes(data[:end])
 
 
-def first_row(data: bytes, sep: str) -> list[str]:
+def first_row(data: Text, sep: str) -> list[str]:
     """The fields of the first row."""
     # Arrow must be told a width. With one field added, the row exceeds 1 and its width is reported.
     [row, *_] = parse(b"x" + sep.encode() + top_lines(data), sep, 1).odd

@@ -37,13 +37,6 @@ class _CountedFile(io.FileIO):
         return size
 
 
-@contextmanager
-def watched(path: Path) -> Iterator[io.BufferedReader]:
-    """The open file. A bar shows how much of it has been read."""
-    with _CountedFile(path) as file, byte_progress("Reading", path.stat().st_size) as file.bar:
-        yield io.BufferedReader(file, _BLOCK)
-
-
 def _unzip(file: IO[bytes]) -> IO[bytes]:
     archive = ZipFile(file)
     names = [name for name in archive.namelist() if not name.startswith("__MACOSX")]
@@ -52,7 +45,21 @@ def _unzip(file: IO[bytes]) -> IO[bytes]:
     return archive.open(names[0])
 
 
-UNPACK: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _unzip}
+_UNPACK: dict[bytes, Any] = {
+    b"\x1f\x8b\x08": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7z": lzma.open,
+    b"PK\x03": _unzip,
+}
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[IO[bytes]]:
+    """The file, unpacked if it is compressed. A bar shows how much of it has been read."""
+    with _CountedFile(path) as raw, byte_progress("Reading", path.stat().st_size) as raw.bar:
+        file = io.BufferedReader(raw, _BLOCK)
+        unpack = _UNPACK.get(file.peek(3)[:3])
+        yield io.BufferedReader(unpack(file)) if unpack else file
 
 
 def _encoding(path: Path, lines: bytes) -> str:
@@ -82,8 +89,7 @@ def read_text(path: Path, encoding: str | None) -> bytearray:
     The first block of lines that is not ASCII shows the encoding.
     """
     data = bytearray()
-    with watched(path) as packed:
-        file = UNPACK.get(path.suffix.lower(), lambda it: it)(packed)
+    with opened(path) as file:
         while block := file.read(_BLOCK) + file.readline():
             if encoding is None and not block.isascii():
                 encoding = _encoding(path, block)

@@ -140,7 +140,7 @@ class DelimitedFile:
         return frame
 
 
-def _filled_lines(data: bytes) -> int:
+def _filled_lines(data: bytearray) -> int:
     blank = len(re.findall(rb"\n(?=\n)", data)) if b"\n\n" in data else 0
     return data.count(b"\n") - blank - data.endswith(b"\n")
 

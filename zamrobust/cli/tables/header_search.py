@@ -5,7 +5,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from zamrobust.cli.tables.aligned_text import single_spaced
-from zamrobust.cli.tables.arrow_csv import first_row, parse, top_lines
+from zamrobust.cli.tables.arrow_csv import Text, first_row, parse, top_lines
 from zamrobust.cli.tables.needed_columns import HEADER_ROWS, Needs, tidy_names
 
 _SEPARATORS = ",;\t|"
@@ -49,7 +49,7 @@ def from_header(text: bytearray, sep: str | None) -> bytearray:
     return bytearray(re.sub(rb'(%b) +"' % mark, rb'\1"', text)) if is_padded else text
 
 
-def find_header(data: bytes, needs: Needs, sep: str | None, skip: int) -> Header | None:
+def find_header(data: Text, needs: Needs, sep: str | None, skip: int) -> Header | None:
     """The first line that holds the model's columns, or else the nearest to one."""
     lines = top_lines(data, skip + HEADER_ROWS).splitlines(keepends=True)
     if sep is None and (declared := re.match(rb'"?sep=([\t -~])', data, re.I)):

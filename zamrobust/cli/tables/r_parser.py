@@ -1,9 +1,5 @@
 """Parses an .rds file with the package rdata, as a stream and past vectors of raw bytes."""
 
-import bz2
-import gzip
-import io
-import lzma
 import struct
 from pathlib import Path
 from typing import Any
@@ -11,9 +7,8 @@ from typing import Any
 from rdata.parser import DEFAULT_ALTREP_MAP, RObjectType, parse_file
 from rdata.parser._xdr import ParserXDR
 
-from zamrobust.cli.tables.decoding import watched
+from zamrobust.cli.tables.decoding import opened
 
-_UNPACK: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open, b"\xfd7": lzma.open}
 _RAW, _CHAR = RObjectType.RAW.value, RObjectType.CHAR.value
 
 
@@ -37,9 +32,7 @@ class _Parser(ParserXDR):
 
 
 def parse_rds(path: Path) -> Any:
-    with watched(path) as file:
-        unpack = _UNPACK.get(file.peek(2)[:2])
-        stream = io.BufferedReader(unpack(file)) if unpack else file
+    with opened(path) as stream:
         if stream.read(2) != b"X\n":  # R writes its other formats only if asked to.
             return parse_file(path, extension=".rds")
         parser = _Parser(stream)

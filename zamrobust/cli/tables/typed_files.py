@@ -13,7 +13,7 @@ from zamrobust._util.extras import require
 from zamrobust._util.progress import progress
 from zamrobust.cli.console import note
 from zamrobust.cli.tables.conversions import to_series, whole_codes, with_value_labels
-from zamrobust.cli.tables.decoding import watched
+from zamrobust.cli.tables.decoding import opened
 from zamrobust.cli.tables.needed_columns import Needs
 
 # pandas parses every column of a Stata file, so it is given a part of the rows at a time.
@@ -68,7 +68,7 @@ class SpssFile:
 
     def read(self, columns: dict[str, int], needs: Needs) -> pd.DataFrame:
         stored = {name: self.names[at] for name, at in columns.items()}
-        with watched(self.path) as file:
+        with opened(self.path) as file:
             table, about = self._read(
                 file, usecols=list(stored.values()), disable_datetime_conversion=True
             )
