@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 import numpy as np
+import pytest
 from support.expansions import holds
 from support.projections import norms, turned
 from support.t_statistics import ERRORS, POWERS, one_hot
@@ -70,6 +71,7 @@ class Scores:
         self.a, self.e = case.a - self.by_a, case.moved - self.by_e
         self.n_a, self.n_e = of_a.intercepts, of_e.intercepts
         self.intercepts = self.n_a * self.n_e - self.a * self.n_e - self.e * self.n_a
+        self.linear_intercepts = -case.a * self.n_e - case.moved * self.n_a
         self.shares = (kept * case.a * case.x) @ self.clusters
         self.shares -= 0 if self.whole else self.shares.mean()
         self.linear = -(kept * (case.a * self.by_e + case.moved * self.by_a)) @ self.clusters
@@ -88,6 +90,8 @@ def each_clustering(lemma):
 
 
 def test_the_score_change():
+    lumped = []
+
     def lemma(case, term, scores):
         true, kept, at, z = case.true, case.anchor.kept, case.true.at, case.true.z
         change, clusters = ScoreChange(case.refit, term, case.points, False), scores.clusters
@@ -135,32 +139,46 @@ def test_the_score_change():
         signs = np.sign((true.kept - kept) @ pieces)
         carried, homes = signs * ((case.a * case.e) @ pieces), (pieces.T @ clusters) > 0
         ends = [(side * carried + np.abs(signs) * widths[1]).clip(0) @ homes for side in (1, -1)]
-        direct, steady = norms(np.maximum(*ends)), (change.linear() + change.product())[at]
+        seen, clustering = case.views[1], (term, case.points, scores.whole)
+        apart = np.array([change.product(), intercept_scores(case.refit, *clustering)])[:, at]
+        together = intercept_scores(case.refit, *clustering, products=False)[at]
+        together += seen.a.whole * seen.moved.whole
+        better = case.kinds.loose.any() & (together < apart.sum(axis=0))
+        product, rest = np.where(better, [0 * together, together], apart)
+        assert np.array(change.product_and_rest())[:, at] == pytest.approx(
+            np.array([product, rest])
+        )
+        lumped.append(better.any())
+        direct, steady = norms(np.maximum(*ends)), change.linear()[at] + product
         crossed = (np.abs(carried) + np.abs(signs) * widths[1]) @ homes * size[1]
         crossed = np.minimum(direct * steady, crossed.sum(axis=1)) * (not scores.whole)
-        total = np.sqrt(direct**2 + 2 * crossed + steady**2) + case.views[1].rounding
-        total += intercept_scores(case.refit, term, case.points, scores.whole)[at]
+        total = np.sqrt(direct**2 + 2 * crossed + steady**2) + rest + seen.rounding
         yield "total", norms(scores.change), total, change.length()[at]
 
     assert min(holds(each_clustering(lemma), SANDWICHES).values()) > 0.5
+    assert any(lumped)
 
 
-def test_intercept_scores():
+@pytest.mark.parametrize("products", [True, False])
+def test_intercept_scores(products):
     def lemma(case, term, scores):
         true, kinds, tables, seen = case.true, case.kinds, case.expansion.tables, case.views[1]
-        rows = true.kept * scores.intercepts
-        bound = intercept_scores(case.refit, term, case.points, scores.whole)[true.at]
+        rows = true.kept * (scores.intercepts if products else scores.linear_intercepts)
+        bound = intercept_scores(case.refit, term, case.points, scores.whole, products)[true.at]
         if tables is None:
             yield "Y", norms(rows @ scores.clusters), bound
             return
-        loads, cells = InterceptLoads(case.refit, tables, term, scores.whole), turned(true.cells)
+        loads, cells = (
+            InterceptLoads(case.refit, tables, term, scores.whole, products),
+            turned(true.cells),
+        )
         meets = (true.codes == np.arange(len(kinds.own))[:, None]) @ scores.clusters > 0
-        unnested = kinds.loose | (meets.sum(axis=1) > 1)
+        unnested = kinds.loose | (meets.sum(axis=1) > 1) | (not products)
         of_a, of_e, of_x = (
             norms(cells * it @ scores.clusters) * unnested for it in (case.a, case.e, case.x)
         )
-        of_z = spectral(scores.clusters.T @ (cells[..., None] * true.z)) * unnested
-        share = norms(cells**2 @ scores.clusters)
+        of_z = spectral(scores.clusters.T @ (cells[..., None] * true.z)) * unnested * products
+        share = norms(cells**2 @ scores.clusters) * products
         for name, values, table in zip(
             ("Λ(a)", "Λ(e)", "Λ(x)", "Λ(z)", "φ"),
             (of_a, of_e, of_x, of_z, share),

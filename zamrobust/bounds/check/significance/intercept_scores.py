@@ -10,12 +10,17 @@ from zamrobust.bounds.check.significance.gram_bound import largest_squares
 from zamrobust.bounds.check.significance.shifts import RefitShifts
 
 
-def intercept_scores(refit: RefitShifts, term: int, points: Sequence[int], whole: bool) -> Floats:
-    """A bound on ‖Y‖ for one clustering. If `whole`, each cluster lies in one unit."""
+def intercept_scores(
+    refit: RefitShifts, term: int, points: Sequence[int], whole: bool, products: bool = True
+) -> Floats:
+    """A bound on ‖Y‖ for one clustering, or on ‖Y′‖, which lacks the `products` of two shifts.
+
+    If `whole`, each cluster lies in one unit.
+    """
     tables, kinds = refit.expansion.tables, refit.expansion.kinds
     bound = refit.expansion.zero
     if tables is not None:
-        loads = InterceptLoads(refit, tables, term, whole)
+        loads = InterceptLoads(refit, tables, term, whole, products)
         if (kinds.own & kinds.moving).any():
             bound = bound + loads.of_own_cells(points)
         if kinds.loose.any():
@@ -26,28 +31,33 @@ def intercept_scores(refit: RefitShifts, term: int, points: Sequence[int], whole
 class InterceptLoads:
     """Λ and φ: for each cell, how far an intercept of length 1 moves the scores of a vector."""
 
-    def __init__(self, refit: RefitShifts, tables: CellTables, term: int, whole: bool) -> None:
+    def __init__(
+        self, refit: RefitShifts, tables: CellTables, term: int, whole: bool, products: bool
+    ) -> None:
         self._refit, self._tables, self._whole = refit, tables, whole
         self._kinds = kinds = refit.expansion.kinds
         self._pieces, self._clusters = kinds.by_cluster[term], kinds.clusterings[term]
         self._cells = self._pieces.within(kinds.cells)
         self._weights = self._pieces.sums(kinds.cells.loading**2)
         heaviest = tables.column(self._cells.maxima(self._weights))
-        self.share = np.sqrt(np.minimum(1, heaviest / tables.kept))
+        self.share = np.sqrt(np.minimum(1, heaviest / tables.kept)) * products
         """φ."""
-        # In a nested cell, the three terms add up to minus the product of the two intercepts.
-        self._unnested = tables.column(kinds.loose | kinds.cells.straddles(self._clusters))
+        # In a nested cell, the three terms of Y add up to minus the product of the two intercepts.
+        unnested = kinds.loose | kinds.cells.straddles(self._clusters)
+        self._loaded = tables.column(unnested | (not products))
         self.loads = [np.zeros_like(tables.kept)] * 4
         """Λ of a, e, x and z."""
-        if self._unnested.any():
+        if self._loaded.any():
             shifts = (refit.instrument, refit.residual, refit.regressor)
-            self.loads = [*(self._of_vector(shift.vector) for shift in shifts), self._of_slopes()]
+            self.loads[:3] = [self._of_vector(shift.vector) for shift in shifts]
+            if products:
+                self.loads[3] = self._of_slopes()
 
     def _load(self, piece_squares: Floats, cell_squares: Floats) -> Floats:
         column = self._tables.column
         longest = column(self._cells.maxima(piece_squares))
         squares = np.minimum(longest, column(cell_squares) / self._tables.kept)
-        return np.asarray(np.sqrt(squares) * self._unnested)
+        return np.asarray(np.sqrt(squares) * self._loaded)
 
     def _of_vector(self, vector: Floats) -> Floats:
         loaded = vector * self._kinds.cells.loading

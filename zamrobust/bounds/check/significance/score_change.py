@@ -52,7 +52,8 @@ class ScoreChange:
         refit, distance = self._refit, self._expansion.distance
         signs = 1 - 2 * self._expansion.kept
         carried = self._pieces.sums(signs * refit.instrument.vector * refit.residual.vector)
-        widths, steady = self.widths(), self.linear() + self.product()
+        widths, (product, rest) = self.widths(), self.product_and_rest()
+        steady = self.linear() + product
 
         def of_whole_clusters(at: int) -> Floats:
             most = np.abs(carried) + given(widths, at)
@@ -67,8 +68,19 @@ class ScoreChange:
 
         bound_given = of_whole_clusters if self._whole else of_pieces
         slopes = self._expansion.least_over(self._points, bound_given)
-        intercepts = intercept_scores(refit, self._term, self._points, self._whole)
-        return np.asarray(slopes + intercepts + refit.rounding)
+        return np.asarray(slopes + rest + refit.rounding)
+
+    def product_and_rest(self) -> tuple[Floats, Floats]:
+        """Bounds on the product in U and on ‖Y‖, or else 0 and the whole product with ‖Y′‖."""
+        refit, clustering = self._refit, (self._term, self._points, self._whole)
+        product, rest = self.product(), intercept_scores(refit, *clustering)
+        # In loose cells, the slopes and the intercepts can move far and nearly cancel.
+        if not self._expansion.kinds.loose.any():
+            return product, rest
+        together = refit.instrument.whole * refit.of_error(lambda shift: shift.whole)
+        together += intercept_scores(refit, *clustering, products=False)
+        apart = product + rest <= together
+        return product * apart, np.where(apart, rest, together)
 
     @cached_property
     def _costs(self) -> Floats:
