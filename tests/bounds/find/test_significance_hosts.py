@@ -13,6 +13,9 @@ from linearmodels import IV2SLS
 
 import zamrobust as zr
 from zamrobust.bounds.budget import Budget
+from zamrobust.bounds.check.sign.regression import WeightedRegression
+from zamrobust.bounds.check.significance.inequality import Inequality
+from zamrobust.bounds.check.significance.t_statistic import TTest
 from zamrobust.bounds.find.significance.method import RegressionSignificance
 from zamrobust.question.targets import named_target
 from zamrobust.question.units import Units
@@ -104,6 +107,39 @@ def test_a_set_that_only_just_meets_the_target_caps_the_bound(host, unit):
     # A null below the interval's new top makes the target `both` or gaining significance.
     name = "both" if new_high < (low + high) / 2 else "significance"
     assert least <= bound(fit, name, new_high + 1e-7, size + 2, unit, certify) <= size
+
+
+TWO_WAY = {
+    "statsmodels": statsmodels("cluster", "y ~ x + c + C(level)", ["village", "year"]),
+    "pyfixest": pyfixest("y ~ x + c | level", {"CRV1": "village+year"}),
+}
+
+
+# Some of the dummies have a negative two-way variance.
+@pytest.mark.filterwarnings("ignore:invalid value encountered in sqrt")
+@pytest.mark.parametrize("host", TWO_WAY)
+def test_two_way_widths_cover_the_host_when_a_set_empties_clusters_and_leaves_singletons(host):
+    data = panel(5, 90).drop(index=[3, 4, 5])
+    data.loc[[0, 1], "year"] = 16
+    estimand, units = estimand_of(zr.wrap(TWO_WAY[host](data)[0], data=data)), Units(len(data))
+    test = TTest.of(WeightedRegression.of(estimand, units), 0.0, estimand.model.covariance)
+    targets = [named_target(name, estimand.full, 0.95, 0.0) for name in ("both", "significance")]
+    for gone in ([], [0, 1], [0, 1, 2]):
+        kept = data.drop(index=gone)
+        weights = kept.w if host == "statsmodels" else 1.0
+        a, e = (
+            smf.wls(formula, kept, weights=weights).fit().wresid
+            for formula in ("x ~ c + C(level)", "y ~ x + c + C(level)")
+        )
+        keys = [kept.village, kept.year, [kept.village, kept.year]]
+        squares = [((a * e / (a @ a)).groupby(key).sum() ** 2).sum() for key in keys]
+        widths = [Inequality.of(test, estimand, units, it).width(len(gone)) for it in targets]
+        narrowest, widest = (
+            abs(it.multiplier) * np.dot(it.weights, squares) ** 0.5 for it in widths
+        )
+        half = np.ptp(TWO_WAY[host](kept)[1]) / 2
+        assert narrowest - 1e-9 <= half <= widest + 1e-9
+        assert gone or narrowest == pytest.approx(widest)
 
 
 @pytest.mark.parametrize("fill", [1e20, -9999999.0])

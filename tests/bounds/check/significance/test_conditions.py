@@ -3,7 +3,8 @@
 from contextlib import suppress
 
 import numpy as np
-from support.expansions import holds
+import pytest
+from support.expansions import Case, holds
 from support.projections import Projections, norms
 from support.t_statistics import ERRORS, POWERS
 
@@ -128,6 +129,20 @@ def test_sandwich_errors():
     holds(lemma, POWERS, number=8)
 
 
+@pytest.mark.parametrize("seed", [54, 57, 60])
+def test_a_two_way_variance_stays_above_its_lower_bound(seed):
+    """In the other tests' small samples, that bound is zero."""
+    case = Case(seed, 400, 1, 1)
+    refit, weights, at = case.refit, case.example.term_weights, case.true.at
+    w, length = score_direction(case.anchor, weights)
+    linear = case.expansion.distance.least(case.a * w * case.e) - linear_remainder(refit, w)
+    linear -= refit.instrument.whole * Shift(case.expansion, w * case.e).whole
+    moved = -weights[2] * ScoreChange(refit, 2, case.points, True).length() ** 2
+    least = -errors_of(case, 1, 1.0).terms(0).need
+    assert least**2 == pytest.approx(2 * length * linear - length**2 - moved)
+    assert (least[at] <= spread_of(case, *map(case.true.residual, (case.a, case.moved)))).all()
+
+
 def test_several_instruments():
     def lemma(case):
         true, refit, wide, at, seen = case.true, case.refit, case.wide, case.true.at, case.views[1]
@@ -165,12 +180,8 @@ def test_several_instruments():
                 case, side, multiplier, own
             )
             formula = change + abs(multiplier) * (spread + seen.rounding)
-            yield (
-                f"loss at {multiplier}, {case.example.errors == 'classical'}",
-                loss,
-                formula,
-                instrument_error(refit, wide, multiplier)[at],
-            )
+            yield "loss", loss, formula
+            yield "stated", np.abs(instrument_error(refit, wide, multiplier)[at] - formula), 0
 
     assert holds(lemma, designs=["iv_several"], number=10)["A"] > 0.5
 
@@ -198,6 +209,12 @@ def test_a_condition_that_holds_implies_the_inequality():
             formula = shift.gradient[at] ** 2 + shift.loose_means[at] ** 2
             formula += (np.minimum(products, true.means(plus) ** 2) * kinds.own).sum(axis=1)
             yield "explained", explained, formula, coarse.explained[at]
+            stated, tables = shift.gradient**2 + shift.loose_means**2, case.expansion.tables
+            if tables:
+                (up, down), (rise, fall) = map(tables.means, (case.a, terms.second))
+                alike = np.maximum(up * rise, down * fall)
+                stated += tables.total(np.minimum(alike, shift.table**2), kinds.own)
+            yield "stated", np.abs(coarse.explained - stated), 0
             sums = true.sums(case.a * terms.second + terms.extra)
             yield "kept", coarse.kept.least()[at], sums
             levels = coarse.explained + condition.need
@@ -254,6 +271,6 @@ def test_the_partial_correlation():
                 yield "a multiple", np.abs(mixed - multiple * form), 0
                 assert multiple > 0
                 error = 4 * statistic.rounding * np.abs(part.mixture).sum(axis=0).prod()
-                yield "reserve", error, part.reserve
+                yield "reserve", abs(error / part.reserve - 1), 0
 
     holds(lemma, ["classical"], ["plain", "dummies", "panel"], number=2)

@@ -55,6 +55,7 @@ def test_kept_sums_at_each_rate_and_count(seed, monkeypatch):
         margin = 2 * rounding(10) * np.abs(RATES) * distance.grid[-1]
         assert kept.lines[:, count] == pytest.approx(least - margin, abs=1e-10)
     assert (kept.charges[:, at] <= RATES[:, None] * spent + 1e-12).all()
+    assert (kept.least() >= kept.lines[:, -1:] + kept.charges).all()
     assert (kept.least()[at] <= ~sets @ values + 1e-12).all()
     levels = kept.least() + rng.exponential(size=128) - 0.3
     above = (kept.lines[:, :, None] + kept.charges[:, None] > levels).any(axis=0)
