@@ -23,6 +23,7 @@ from zamrobust.bounds.check.significance.expansion import Expansion
 from zamrobust.bounds.check.significance.shifts import RefitShifts, Shift
 from zamrobust.bounds.find.best_bound import FAILURES
 from zamrobust.bounds.find.significance.cell_rules import CellRule
+from zamrobust.bounds.find.significance.gram_metric import best_gram_bound
 
 # The data are declared this inexact, so that the margins for rounding can be seen.
 ROUNDING = 1e-6
@@ -89,7 +90,7 @@ class Case:
             CellRule(99 if seed % 4 == 1 else rng.choice([0, 5]), 10, rng.choice([0.25, 0.6])),
             count,
         )
-        self.grams = [choice.gram_bound(self.branch) for choice in choices]
+        self.grams = [best_gram_bound(kinds, self.branch) for kinds in choices]
         self.expansion, *wide = (Expansion(gram, self.inside, costs) for gram in self.grams)
         self.kinds, self.wide = self.expansion.kinds, next(iter(wide), None)
         self.anchor = anchor = AnchorFit(self.kinds, self.inside)

@@ -23,8 +23,8 @@ _TYPICAL_ENTRIES = 5e5
 _SPARSE, _DENSE = 0.02, 0.2
 # After a failure, an attempt may overdraw the allowance if it promises this multiple of the bound.
 _WORTH_A_RETRY = 1.3
-# The least step up if the fine bound helps, and the largest once a higher count has failed.
-_FINE_STEP, _WARY_STEP = 1.1, 1.4
+# The least step up if the fine bound helps.
+_FINE_STEP = 1.1
 # A gap of this share of the count is too wide to cross by small steps.
 _WIDE_GAP = 0.4
 # Another tuning is worth its attempts only if it proves this multiple of the bound.
@@ -189,6 +189,4 @@ class Aim:
         # So do more tangents, where a far higher count has failed and the first one sufficed here.
         if held and self._failed <= self._best.most and gap > _WIDE_GAP * count:
             least = guess
-        guess = max(forecast.root(self._forecasts[-1] if self._forecasts else None), least)
-        # A failure further up warns that the loss may steepen.
-        return min(guess, _WARY_STEP * count + 1) if self._failed <= self._best.most else guess
+        return max(forecast.root(self._forecasts[-1] if self._forecasts else None), least)

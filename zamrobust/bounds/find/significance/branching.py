@@ -9,10 +9,11 @@ from zamrobust.arrays import Floats, Ints, largest
 from zamrobust.bounds.budget import BRANCHES, Budget, Work
 from zamrobust.bounds.check.kernel.proved import Proved, UnprovableError
 from zamrobust.bounds.check.significance.branches import Branch, Tree, check_tree
+from zamrobust.bounds.check.significance.cell_kinds import CellKinds
 from zamrobust.bounds.check.significance.inequality import Inequality
 from zamrobust.bounds.check.significance.t_statistic import TStatistic
 from zamrobust.bounds.find.best_bound import FAILURES, BestBound, Effort, Outcome
-from zamrobust.bounds.find.significance.cell_rules import CellChoice, CellRule, Prepared
+from zamrobust.bounds.find.significance.cell_rules import CellRule, Prepared
 from zamrobust.bounds.find.significance.proposal import TUNINGS, Proposal
 from zamrobust.models.algebra.qr import row_squares
 
@@ -83,7 +84,7 @@ class TreeSearch:
         self._prepared, self._inequality, self._count = prepared, inequality, count
         self._work, self._charge = work, _charge(prepared)
         self._affordable = work.left / self._charge / _ATTEMPTS_A_BRANCH
-        self._choices: list[list[CellChoice]] = []
+        self._choices: list[list[CellKinds]] = []
         self._reach: list[int] = []
         """At each depth, how many units the latest branch had to settle."""
 
@@ -131,7 +132,7 @@ class TreeSearch:
         return sum(math.comb(reach, depth + 1) for depth, reach in enumerate(self._reach))
 
     def _fewest_to_settle(
-        self, cells: list[CellChoice], ranked: Ints, branch: Branch
+        self, cells: list[CellKinds], ranked: Ints, branch: Branch
     ) -> tuple[int, Proved] | None:
         """How many of the `ranked` units to settle, and the proof for the sets that keep them."""
         depth, first, most = len(branch.dropped), len(branch.settled), len(ranked)
@@ -156,11 +157,11 @@ class TreeSearch:
             last, proof = (low + last) // 2, fewer
         return last, proof
 
-    def _prove(self, cells: list[CellChoice], branch: Branch) -> Proved | None:
+    def _prove(self, cells: list[CellKinds], branch: Branch) -> Proved | None:
         """One expansion for every set of the branch."""
         if self._work.left <= 0:
             return None
-        self._work.spend(self._charge * (_CELLS_COST if cells[0].kinds.moving.any() else 1))
+        self._work.spend(self._charge * (_CELLS_COST if cells[0].moving.any() else 1))
         with suppress(*FAILURES), np.errstate(all="raise", under="ignore"):
             proved = Proposal(self._inequality, cells, branch, TUNINGS[0], thorough=True).check()
             return proved if proved and proved.count == self._count else None

@@ -7,13 +7,10 @@ import numpy as np
 
 from zamrobust.arrays import NO_ROWS, Ints
 from zamrobust.bounds.check.sign.covariance import Geometry
-from zamrobust.bounds.check.significance.branches import Branch
 from zamrobust.bounds.check.significance.cell_kinds import CellKinds
-from zamrobust.bounds.check.significance.gram_bound import GramBound
 from zamrobust.bounds.check.significance.t_statistic import TStatistic, TTest
 from zamrobust.bounds.find.sign.cell_choice import absorbs, refine
 from zamrobust.bounds.find.sign.workspace import Workspace
-from zamrobust.bounds.find.significance.gram_metric import best_gram_bound
 
 # An expansion does about as much work on the vectors as on this many columns of the basis.
 _VECTOR_COLUMNS = 20
@@ -32,21 +29,6 @@ class CellRule(NamedTuple):
     """Whether every dummy that is constant within clusters does too."""
 
 
-class CellChoice:
-    """One choice of cells, and its Gram bound for each count that has been tried."""
-
-    def __init__(self, kinds: CellKinds) -> None:
-        self.kinds = kinds
-        self._bounds: dict[int, GramBound] = {}
-
-    def gram_bound(self, branch: Branch) -> GramBound:
-        if len(branch.settled):
-            return best_gram_bound(self.kinds, branch)
-        if branch.count not in self._bounds:
-            self._bounds[branch.count] = best_gram_bound(self.kinds, branch)
-        return self._bounds[branch.count]
-
-
 class Prepared:
     """A t statistic for all the targets. If `ample`, more absorbed effects may become columns."""
 
@@ -59,14 +41,14 @@ class Prepared:
         self.rows, self.width = self.statistic.geometry.span.shape
         self.entries = self.rows * (self.width + _VECTOR_COLUMNS)
         """About the work of one expansion."""
-        self._latest: dict[Geometry, tuple[Ints, CellChoice]] = {}
+        self._latest: dict[Geometry, tuple[Ints, CellKinds]] = {}
 
-    def cells(self, rule: CellRule, count: int) -> list[CellChoice]:
+    def cells(self, rule: CellRule, count: int) -> list[CellKinds]:
         """For sets of `count` units: for the controls, and for them with several instruments."""
         geometries = (self.statistic.geometry, self.statistic.wide_geometry)
         return [self._cells(model, rule, count) for model in geometries if model]
 
-    def _cells(self, model: Geometry, rule: CellRule, count: int) -> CellChoice:
+    def _cells(self, model: Geometry, rule: CellRule, count: int) -> CellKinds:
         outliers = np.flatnonzero(model.leverage > rule.leverage) if rule.spare else NO_ROWS
         among = list(self._dummies(model, rule, count))
         codes = refine(model.controls, outliers, largest=np.inf, spare=rule.spare, among=among)
@@ -78,7 +60,7 @@ class Prepared:
             else:
                 geometry = model.refined(codes)
             codes = codes if geometry.refines else model.cells.codes
-            self._latest[model] = codes, CellChoice(CellKinds(self.statistic, geometry))
+            self._latest[model] = codes, CellKinds(self.statistic, geometry)
         return self._latest[model][1]
 
     def _dummies(self, model: Geometry, rule: CellRule, count: int) -> Iterator[Ints]:

@@ -1,9 +1,10 @@
 """The bound on a regression's significance as a proof method, and which proofs it tries."""
 
 from bisect import bisect_left
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 from zamrobust.bounds.budget import Budget
 from zamrobust.bounds.check.kernel.proved import UnprovableError
@@ -31,7 +32,8 @@ class RegressionSignificance(ProofMethod[IntervalTarget]):
         if self.linear is None or most < 2 - (self.units.grouping is not None):
             return Proof()
         try:
-            inequality = Inequality.of(self._test(target.null), self.linear, self.units, target)
+            test = self._test(target.null)
+            inequality = Inequality.of(test, self.linear, self.units, target)
         except FAILURES:
             return Proof()
         best = BestBound(inequality, _most_corrected(inequality, most), known - 1)
@@ -40,31 +42,22 @@ class RegressionSignificance(ProofMethod[IntervalTarget]):
             with suppress(*FAILURES):
                 budget = replace(self.budget, certify=certify)
                 if best.open:
-                    _try_proofs(self._prepared(inequality.test, certify), inequality, best, budget)
+                    ample = certify and bool(test.regression.factors)
+                    _try_proofs(self._prepared(test, ample=ample), inequality, best, budget)
         return Proof(best.count + 1, "significance bound") if best.count >= known else Proof()
 
     @cached_property
-    def _tests(self) -> dict[float, TTest]:
-        return {}
+    def _test(self) -> Callable[[float], TTest]:
+        """One for each null, which all the targets share."""
+        assert self.linear
+        regression = self.shared(Workspace.of).regression
+        # This refuses factors that would need too many dummy columns, before any are made.
+        absorbs(regression.factors, len(regression.outcome), self.budget.certify)
+        return cache(partial(TTest.of, regression, errors=self.linear.model.covariance))
 
     @cached_property
-    def _preparations(self) -> dict[tuple[TTest, bool], Prepared]:
-        return {}
-
-    def _test(self, null: float) -> TTest:
-        assert self.linear
-        if null not in self._tests:
-            regression = self.shared(Workspace.of).regression
-            # This refuses factors that would need too many dummy columns, before any are made.
-            absorbs(regression.factors, len(regression.outcome), self.budget.certify)
-            self._tests[null] = TTest.of(regression, null, self.linear.model.covariance)
-        return self._tests[null]
-
-    def _prepared(self, test: TTest, certify: bool) -> Prepared:
-        ample = certify and bool(test.regression.factors)
-        if (test, ample) not in self._preparations:
-            self._preparations[test, ample] = Prepared(test, self.shared(Workspace.of), ample)
-        return self._preparations[test, ample]
+    def _prepared(self) -> Callable[..., Prepared]:
+        return cache(partial(Prepared, workspace=self.shared(Workspace.of)))
 
 
 def _most_corrected(inequality: Inequality, most: int) -> int:

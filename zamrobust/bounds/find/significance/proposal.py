@@ -8,6 +8,7 @@ import numpy as np
 from zamrobust.arrays import Bools, Floats
 from zamrobust.bounds.check.kernel.proved import Proved
 from zamrobust.bounds.check.significance.branches import Branch
+from zamrobust.bounds.check.significance.cell_kinds import CellKinds
 from zamrobust.bounds.check.significance.classical_errors import ClassicalErrors
 from zamrobust.bounds.check.significance.conditions import (
     WIDEST_BALANCE,
@@ -26,7 +27,8 @@ from zamrobust.bounds.check.significance.shifts import RefitShifts, Shift
 from zamrobust.bounds.find.sign.fine import FineSearch
 from zamrobust.bounds.find.significance.anchor_choice import choose_anchor, length_ratio
 from zamrobust.bounds.find.significance.ceilings import CeilingSearch
-from zamrobust.bounds.find.significance.cell_rules import CellChoice, CellRule
+from zamrobust.bounds.find.significance.cell_rules import CellRule
+from zamrobust.bounds.find.significance.gram_metric import best_gram_bound
 
 # The points of the grid at which the shifts may be taken as given. Each costs a pass over the rows.
 _POINTS = range(127, 30, -6)
@@ -68,16 +70,16 @@ class Proposal:
     def __init__(
         self,
         inequality: Inequality,
-        cells: Sequence[CellChoice],
+        cells: Sequence[CellKinds],
         branch: Branch,
         tuning: Tuning,
         *,
         thorough: bool,
         ceilings: CeilingSearch | None = None,
     ) -> None:
-        grams = [choice.gram_bound(branch) for choice in cells]
+        grams = [best_gram_bound(kinds, branch) for kinds in cells]
         anchor, costs, self.shares = choose_anchor(
-            cells[0].kinds, inequality, branch, tuning.height, tuning.least_cost
+            cells[0], inequality, branch, tuning.height, tuning.least_cost
         )
         expansion, *wide = (Expansion(gram, anchor.inside, costs) for gram in grams)
 
@@ -167,7 +169,7 @@ def _points(refit: RefitShifts, thorough: bool) -> Sequence[int]:
     rows, width = refit.expansion.rows.shape
     shares = (refit.instrument.radius + refit.radius) * np.sqrt(width) + refit.move
     points = [_POINTS[0]]
-    for at in _POINTS[4::4] if rows < _MANY_ROWS else _POINTS[6:7]:
+    for at in _POINTS[4:9:4] if rows < _MANY_ROWS else _POINTS[6:7]:
         if shares[points[-1]] - shares[at] > _POINT_GAIN:
             points.append(at)
     return points
