@@ -8,6 +8,7 @@ import random
 import re
 import shutil
 import subprocess
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -221,3 +222,23 @@ def test_spellings_outside_the_grammar(tmp_path):
 def test_what_depends_on_storage_or_on_the_version_of_r_is_refused(term, cause):
     with pytest.raises(zr.InputError, match=cause):
         zr.ols(f"y ~ x + {term}", columns_of_every_type(0))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_dask_frame_gives_the_numbers_of_memory(seed):
+    frames = pytest.importorskip("dask.dataframe")
+    rng, data = random.Random(seed), columns_of_every_type(seed)
+    data.attrs.clear()
+    partitioned, compared = frames.from_pandas(data, npartitions=3, sort=False), 0
+    for _ in range(15):
+        formula = drawn("formula", rng) + rng.choice(["", " + C(g)"])
+        options = {"subset": drawn("condition", rng, 1), "weights": "w", "cluster": "age"}
+        options = {name: it for name, it in options.items() if rng.random() < 0.4}
+        with suppress(zr.ZamrobustError):
+            ours, theirs = (zr.ols(formula, it, **options) for it in (data, partitioned))
+            ours.influence("x")
+            assert list(ours.params.index) == list(theirs.params.index), (formula, options)
+            numbers = [[it.nobs, it.params["x"], it.bse["x"]] for it in (ours, theirs)]
+            assert np.allclose(*numbers, rtol=1e-6), (formula, options)
+            compared += 1
+    assert compared > 7

@@ -11,12 +11,8 @@ from zamrobust.errors import InputError
 from zamrobust.formula.columns import EXACT_IN_FLOATS
 
 
-def _as_index(levels: Sequence[Any]) -> pd.Index:
-    return pd.Index(levels, dtype=object, tupleize_cols=False)
-
-
 def with_levels(codes: Any, levels: Sequence[Any]) -> pd.Categorical:
-    return pd.Categorical.from_codes(codes, _as_index(levels))
+    return pd.Categorical.from_codes(codes, pd.Index(levels, dtype=object, tupleize_cols=False))
 
 
 def _sorted_levels(levels: pd.Index, name: object) -> pd.Index:

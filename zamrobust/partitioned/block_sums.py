@@ -2,44 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from zamrobust.arrays import Floats, Ints, weigh
+from zamrobust.arrays import Floats, weigh
 from zamrobust.models.algebra.projection import Projection
 from zamrobust.models.algebra.qr import triangle
 from zamrobust.models.base import ScoreMix
-from zamrobust.models.groups.grouping import Grouping
 from zamrobust.models.linear.block_scores import BlockScores, hat_values
 from zamrobust.partitioned.blocks import Block, Rows
 
 
-class ClusterSums(NamedTuple):
-    """Sums by cluster: a row for each quantity, and a column for each cluster in `codes`."""
-
-    codes: Ints
-    sums: Floats
-
-    @classmethod
-    def of(cls, codes: Ints, values: Floats) -> "ClusterSums":
-        grouping = Grouping(codes)
-        return cls(grouping.labels.to_numpy(), np.array([grouping.sums(row) for row in values]))
-
-    def merged(self, *others: "ClusterSums") -> "ClusterSums":
-        codes, sums = zip(self, *others, strict=True)
-        return self.of(np.concatenate(codes), np.hstack(sums))
-
-    def dense(self) -> Floats:
-        sums = np.zeros((len(self.sums), self.codes.max() + 1))
-        sums[:, self.codes] = self.sums
-        return sums
-
-
 def add(parts: Sequence[Any]) -> Any:
-    """The total of numbers, arrays, cluster sums, or lists of them."""
-    if isinstance(parts[0], ClusterSums):
-        return ClusterSums.merged(*parts)
+    """The total of numbers, arrays, sums that are indexed by group, or lists of them."""
+    if isinstance(parts[0], pd.Series | pd.DataFrame):
+        return pd.concat(parts).groupby(level=0).sum()
     if isinstance(parts[0], list):
         return [add(own) for own in zip(*parts, strict=True)]
     return sum(parts)
@@ -51,18 +30,23 @@ def factor_of(block: Block) -> Floats:
     return triangle(rows.data, block.kept(roots))
 
 
-def squared_scores(block: Block, scores: Floats) -> Floats | ClusterSums:
+def squared_scores(block: Block, scores: Floats) -> Floats | pd.DataFrame:
     """Cross-products of the scores. Clusters span partitions, so theirs must wait for the sums."""
     if block.rows.clusters is None:
         return np.asarray(scores @ scores.T)
-    return ClusterSums.of(block.rows.clusters, scores)
+    return pd.DataFrame(scores.T, copy=False).groupby(block.rows.clusters).sum()
 
 
-def cross_products(total: Floats | ClusterSums) -> Floats:
-    return np.asarray(total.sums @ total.sums.T) if isinstance(total, ClusterSums) else total
+def cross_products(total: Floats | pd.DataFrame) -> Floats:
+    return np.asarray(total.T @ total) if isinstance(total, pd.DataFrame) else total
 
 
-def meat_of(axes: Floats, residual: Floats, block: Block) -> Floats | ClusterSums:
+def by_code(sums: pd.Series) -> Any:
+    """An array of the sums, with zeros for the groups that have no row."""
+    return sums.reindex(range(int(sums.index.max()) + 1), fill_value=0).to_numpy()
+
+
+def meat_of(axes: Floats, residual: Floats, block: Block) -> Floats | pd.DataFrame:
     data = block.rows.data
     residuals = block.kept(weigh(data @ residual, block.rows.weights))
     return squared_scores(block, (axes.T @ data.T) * residuals)

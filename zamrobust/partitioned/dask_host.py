@@ -30,7 +30,7 @@ from zamrobust.partitioned.blocks import Block
 from zamrobust.partitioned.dask_model import PartitionedModel
 from zamrobust.partitioned.dask_tasks import each, on_cluster, persist
 from zamrobust.partitioned.design_plan import Plan, make_plan
-from zamrobust.partitioned.group_sizes import PartitionedGrouping, level_of, sizes_of
+from zamrobust.partitioned.group_sizes import PartitionedGrouping, level_of
 from zamrobust.partitioned.row_numbers import Labels, PartitionedSample
 from zamrobust.results import Estimates, Heading, build_results
 
@@ -95,7 +95,8 @@ class PartitionedHost(Host):
         coders += [attrgetter("clusters")] * (options.cluster is not None)
 
         def overview(block: Block) -> list[Any]:
-            return [block_sums.factor_of(block), *(sizes_of(coder, block) for coder in coders)]
+            sizes = (pd.Series(coder(block.rows)).value_counts(sort=False) for coder in coders)
+            return [block_sums.factor_of(block), *sizes]
 
         factor, *sizes = table.reduce(overview, _merge_overviews)
         named = zip([*pinned, repr(options.cluster)], coders, sizes, strict=False)

@@ -173,7 +173,7 @@ class PartitionedSolution(BaseSolution):
         if sandwich:
             variance = block_sums.cross_products(sandwich[0]).item()
             if model.covariance.clusters:
-                self.scorer = replace(self.scorer, cluster_sums=sandwich[0].dense()[0])
+                self.scorer = replace(self.scorer, cluster_sums=block_sums.by_code(sandwich[0][0]))
             else:
                 self.scorer = replace(self.scorer, moments=sandwich[1])
         with se_optional(dropped):

@@ -8,9 +8,9 @@ import pandas as pd
 from zamrobust.arrays import Bools, Ints
 from zamrobust.hosts.statsmodels.factor_coding import PINNED
 from zamrobust.models.groups.grouping import Grouping
-from zamrobust.partitioned.block_sums import ClusterSums
+from zamrobust.partitioned.block_sums import by_code
 from zamrobust.partitioned.block_table import BlockTable
-from zamrobust.partitioned.blocks import Block, Rows
+from zamrobust.partitioned.blocks import Rows
 
 Coder = Callable[[Rows], Ints]
 
@@ -22,16 +22,12 @@ def level_of(factor: int, pinned: Bools, rows: Rows) -> Ints:
     return np.where(pinned[codes], PINNED, codes) - PINNED
 
 
-def sizes_of(coder: Coder, block: Block) -> ClusterSums:
-    return ClusterSums.of(coder(block.rows), np.ones((1, len(block.rows))))
-
-
 class PartitionedGrouping(Grouping):
     """A grouping that knows its sizes, and asks the table for the codes of dropped rows."""
 
-    def __init__(self, name: str, table: BlockTable, coder: Coder, sizes: ClusterSums) -> None:
-        self.name, self.count, self._table, self._coder = name, len(sizes.codes), table, coder
-        self.sizes = sizes.dense()[0].astype(np.intp)
+    def __init__(self, name: str, table: BlockTable, coder: Coder, sizes: pd.Series) -> None:
+        self.name, self.count, self._table, self._coder = name, len(sizes), table, coder
+        self.sizes = by_code(sizes).astype(np.intp)
         self.labels = pd.RangeIndex(len(self.sizes)) + PINNED
 
     def sizes_without(self, dropped: Ints) -> Ints:

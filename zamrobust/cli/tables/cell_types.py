@@ -64,7 +64,7 @@ class CellReader:
         for notation in notations:
             if plain is not None and notation.decimal == ".":
                 readings[notation] = plain
-            elif notation.fits(texts):
+            elif all_match(texts, notation.pattern):
                 readings[notation] = notation.read(texts)
         return texts, readings
 

@@ -37,9 +37,8 @@ def as_codes(texts: pa.ChunkedArray, numbers: pa.ChunkedArray, shown: bool) -> p
     whole = (
         pa.types.is_integer(numbers.type) or pc.all(pc.equal(pc.floor(numbers), numbers)).as_py()
     )
-    if not pc.any(pc.match_substring_regex(texts, lossy)).as_py() and not same_number(
-        texts, numbers
-    ):
+    is_lossy = pc.any(pc.match_substring_regex(texts, lossy)).as_py()
+    if not is_lossy and not same_number(texts, numbers):
         exact = whole and (pc.max(pc.abs(numbers)).as_py() or 0) < 2**53
         return to_series(pc.cast(numbers, pa.int64()) if exact else numbers)
     if whole and all_match(texts, r"^\d+(\.0*)?$"):

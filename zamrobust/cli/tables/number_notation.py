@@ -43,18 +43,11 @@ class Notation(NamedTuple):
     thousands: str
 
     @property
-    def _group(self) -> str:
-        return f"[{re.escape(self.thousands.strip())}{_SPACES}]"
-
-    @property
     def pattern(self) -> str:
         """Thousands come in threes, or as in India, in twos and a three."""
-        point, group = re.escape(self.decimal), self._group
+        point, group = re.escape(self.decimal), f"[{re.escape(self.thousands.strip())}{_SPACES}]"
         whole = rf"\d+|[1-9]\d{{0,2}}({group}\d{{3}})+|[1-9]\d?({group}\d\d)+{group}\d{{3}}"
         return rf"(?i)^[-+−–]?((({whole})({point}\d*)?|{point}\d+)(e[-+−]?\d+)?|inf|infinity)$"
-
-    def fits(self, texts: pa.ChunkedArray) -> bool:
-        return all_match(texts, self.pattern)
 
     def read(self, texts: pa.ChunkedArray) -> pa.ChunkedArray:
         """The numbers in a column that fits."""
