@@ -14,7 +14,7 @@ from zamrobust.models.glm.families import Family
 from zamrobust.models.glm.likelihood import Effects, Observations
 from zamrobust.models.glm.likelihood_model import AbsorbedLikelihood, Classical, LikelihoodModel
 from zamrobust.models.groups.grouping import Grouping
-from zamrobust.results import Estimates, build_results
+from zamrobust.results.coefficient_table import Coefficients, Estimates
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +76,7 @@ class AbsorbedHost(Host):
         self.names, self.sample = inputs.design.names, inputs.design.sample
         self.weights_column = inputs.design.weights_column
         estimates, cov_type = _slopes(model, self.names), inputs.options.cov_type
-        self.results = build_results(estimates, host=self, nobs=model.nobs, cov_type=cov_type)
+        self.results = Coefficients(estimates, host=self, nobs=model.nobs, cov_type=cov_type)
         self.reported = Reported.of(estimates.params, estimates.cov, estimates.dof)
 
     def refit(self, keep: Bools) -> "AbsorbedHost":

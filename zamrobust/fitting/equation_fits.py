@@ -14,7 +14,7 @@ from zamrobust.formula.columns import as_numbers
 from zamrobust.hosts.base import Host, Reported
 from zamrobust.hosts.statsmodels.cov_options import CovOptions
 from zamrobust.models.equations.equation_model import EquationModel, anp, autograd
-from zamrobust.results import Estimates, build_results
+from zamrobust.results.coefficient_table import Coefficients, Estimates
 from zamrobust.sample import Sample
 
 
@@ -166,7 +166,7 @@ class EquationHost(Host):
         equations.require_separate_rows(sample, self.model.whole.theta, self.model.whole.terms)
         self.names = [*equations.names, *equations.quantities]
         estimates = _with_sandwich(self.model, self.names)
-        self.results = build_results(estimates, nobs=self.model.nobs, cov_type=options.cov_type)
+        self.results = Coefficients(estimates, nobs=self.model.nobs, cov_type=options.cov_type)
         self.reported = Reported.of(estimates.params, estimates.cov, estimates.dof)
 
     def refit(self, keep: Bools) -> "EquationHost":

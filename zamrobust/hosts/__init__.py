@@ -42,9 +42,9 @@ _ADAPTERS = {
 # Any other model is fitted again by its library. These read its arguments, by its base class.
 _READERS = {
     "statsmodels.base.model.LikelihoodModel": "repeated.statsmodels_recipes.read",
-    "linearmodels.panel.model._PanelModelBase": "repeated.linearmodels_recipes.read_panel",
-    "linearmodels.iv.model._IVModelBase": "repeated.linearmodels_recipes.read_iv",
-    "linearmodels.iv.absorbing.AbsorbingLS": "repeated.linearmodels_recipes.read_absorbing",
+    "linearmodels.panel.model._PanelModelBase": "repeated.linearmodels_recipes.read",
+    "linearmodels.iv.model._IVModelBase": "repeated.linearmodels_recipes.read",
+    "linearmodels.iv.absorbing.AbsorbingLS": "repeated.linearmodels_recipes.read",
 }
 
 

@@ -32,7 +32,7 @@ from zamrobust.partitioned.dask_tasks import each, on_cluster, persist
 from zamrobust.partitioned.design_plan import Plan, make_plan
 from zamrobust.partitioned.group_sizes import PartitionedGrouping, level_of
 from zamrobust.partitioned.row_numbers import Labels, PartitionedSample
-from zamrobust.results import Estimates, Heading, build_results
+from zamrobust.results.coefficient_table import Coefficients, Estimates, Heading
 
 _COV_TYPES = ("nonrobust", "HC0", "HC1", "cluster")
 _MOST_LOCAL_ENTRIES = 50_000_000
@@ -72,7 +72,7 @@ def _results(model: PartitionedModel, outcome: str, names: list[str], options: C
         facts["No. Clusters"] = f"{options.clusters[0].count:,}"
     unidentified = [name for name, ok in zip(names, model.identified(), strict=True) if not ok]
     notes = [f"Not identified: {', '.join(unidentified)}."] if unidentified else []
-    return build_results(
+    return Coefficients(
         Estimates(names, projection.coefficients, scale * transform @ meat @ transform.T, dof),
         Heading(outcome, facts, notes, "on a Dask frame"),
         nobs=model.nobs,

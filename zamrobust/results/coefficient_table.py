@@ -40,13 +40,17 @@ class NotOfferedError(UnsupportedModelError, AttributeError):
 class Coefficients:
     _heading: Heading | None = None
 
-    def __init__(self, estimates: Estimates, heading: Heading | None) -> None:
+    def __init__(
+        self, estimates: Estimates, heading: Heading | None = None, **attributes: Any
+    ) -> None:
+        """The summary prints any `heading`. The `attributes` are such as `cov_type`."""
         names, params, cov, self.inference_dof = estimates
         self.params = pd.Series(params, names, copy=True)
         self._cov, self._heading = pd.DataFrame(cov, names, names), heading
         self.bse = pd.Series(cov.diagonal(), names) ** 0.5
         self.tvalues = self.params / self.bse
         self.pvalues = two_sided_pvalue(self.tvalues, self.inference_dof)
+        vars(self).update(attributes)
 
     def __getattr__(self, name: str) -> Any:
         if self._heading is None:

@@ -11,6 +11,7 @@ from statsmodels.robust.robust_linear_model import RLM, RLMResults, RLMResultsWr
 
 from zamrobust.arrays import Floats
 from zamrobust.errors import UnsupportedModelError
+from zamrobust.models.algebra.qr import find_basis, triangle
 from zamrobust.models.distributions import two_sided_pvalue
 
 
@@ -55,13 +56,15 @@ class LeastSquaresResults(RegressionResults):
 
 
 class HuberResults(RLMResults):
-    def __init__(self, model: Any, params: Floats, cov: Floats) -> None:
+    def __init__(self, model: Any, params: Floats, cov: Floats | None) -> None:
+        """Without a `cov`, it has statsmodels' H1, H2 or H3."""
         self._covariance = cov
         super().__init__(model, params, model.normalized_cov_params, model.scale)
 
     @property
     def bcov_scaled(self) -> Floats:
-        return self._covariance
+        self.cov = self.model.cov
+        return np.asarray(super().bcov_scaled) if self._covariance is None else self._covariance
 
     @property
     def pvalues(self) -> Floats:
@@ -77,7 +80,7 @@ class HuberResults(RLMResults):
         summary, names = Summary(), {"yname": yname, "xname": xname}
         left = [
             ("Dep. Variable:", None),
-            ("Threshold:", [f"{self.model.M.t:g}"]),
+            ("Norm:", [f"HuberT({self.model.M.t:g})"]),
             ("Cov Type:", [self.cov_type]),
         ]
         right = [
@@ -97,6 +100,13 @@ class Shell:
     wrapper_class: type
     fitted_by: str
 
+    def results(self, params: Floats, cov: Floats | None, **attributes: Any) -> Any:
+        """statsmodels' results for these estimates, with `attributes` such as `cov_type`."""
+        results = self.results_class(self, params, cov)
+        for name, value in attributes.items():
+            setattr(results, name, value)
+        return self.wrapper_class(results)
+
     def fit(self, *args: Any, **kwargs: Any) -> Any:
         raise UnsupportedModelError(
             f"Call {self.fitted_by} again to refit or change the covariance."
@@ -105,6 +115,13 @@ class Shell:
 
 class Huber(Shell, RLM):
     results_class, wrapper_class, fitted_by = HuberResults, RLMResultsWrapper, "zr.huber"
+
+    def _initialize(self) -> None:
+        """RLM's pseudo-inverse would copy the design, and lose its small columns."""
+        transform = find_basis(triangle(self.exog)).transform
+        self.nobs, rank = float(len(self.exog)), transform.shape[1]
+        self.df_model, self.df_resid = rank - 1.0, self.nobs - rank
+        self.normalized_cov_params = transform @ transform.T
 
 
 class LeastSquares(Shell, WLS):

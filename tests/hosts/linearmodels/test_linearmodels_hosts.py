@@ -185,6 +185,20 @@ def test_arrays_are_labelled_by_position():
     assert df.index[by_position.rows].equals(by_label.rows)
 
 
+def test_later_edits_do_not_reach_a_refit():
+    df = panel().dropna()
+    y, c, x, z, w, state = (df[[name]].to_numpy(copy=True) for name in [*"ycxzw", "state"])
+
+    def fit_on(rows):
+        model = lm.IV2SLS(y[rows], c[rows], x[rows], z[rows], weights=w[rows])
+        return model.fit(cov_type="clustered", clusters=state[rows])
+
+    fit, expected = zr.wrap(fit_on(slice(None))), fit_on(slice(1, None))
+    for array in (y, c, x, z, w, state):
+        array[:9] = array[-9:]
+    assert np.allclose(fit.drop(0).std_errors, expected.std_errors, rtol=1e-9)
+
+
 REFUSED = {
     "IVGMMCUE": lambda d: lm.IVGMMCUE(d.y, d.c, d.x, d.z).fit(),
     "RandomEffects model has not": lambda d: lm.RandomEffects(d.y, d.x),

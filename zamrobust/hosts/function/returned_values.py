@@ -12,7 +12,7 @@ from zamrobust.errors import InputError, NotConvergedError, UnsupportedModelErro
 from zamrobust.models.algebra.qr import find_basis, triangle
 from zamrobust.models.base import critical_value
 from zamrobust.models.function.call_budget import Answer
-from zamrobust.results import Estimates, build_results
+from zamrobust.results.coefficient_table import Coefficients, Estimates
 
 _EXPECTED = (
     "The function must return (estimate, se), (estimate, se, dof), "
@@ -100,9 +100,9 @@ class Returned:
         unknown = np.full((len(self.params),) * 2, np.nan)
         estimates = Estimates(self.names, self.params, unknown, self._dof)
         if self.pvalues is not None:
-            return build_results(estimates, pvalues=pd.Series(self.pvalues, self.names))
+            return Coefficients(estimates, pvalues=pd.Series(self.pvalues, self.names))
         np.fill_diagonal(unknown, np.square(self.errors))
-        return build_results(estimates)
+        return Coefficients(estimates)
 
     @staticmethod
     def _require_converged(results: Any) -> None:

@@ -11,11 +11,14 @@ from zamrobust.hosts.unsupported_results import NoFastRefitError
 from zamrobust.models.covariance import Adjustment, Counts, Covariance, Loss
 from zamrobust.models.groups.grouping import Grouping
 
-_COV_TYPES = {
+COV_TYPES = {
     "HomoskedasticCovariance": "unadjusted",
     "HeteroskedasticCovariance": "robust",
     "ClusteredCovariance": "clustered",
     "KernelCovariance": "kernel",
+    "DriscollKraay": "kernel",
+    "FamaMacBethCovariance": "kernel",
+    "ACCovariance": "autocorrelated",
 }
 _SHORT_KERNELS = ("bartlett", "newey-west", "parzen", "gallant")
 
@@ -35,9 +38,9 @@ class LinearModelsOptions:
     def of(cls, estimator: Any) -> "LinearModelsOptions":
         """The options that both the IV and the panel estimators keep."""
         name = type(estimator).__name__
-        if name not in _COV_TYPES:
+        if name in ("DriscollKraay", "ACCovariance"):
             raise NoFastRefitError(f"The {name} covariance.")
-        options = cls(_COV_TYPES[name], bool(estimator._debiased))
+        options = cls(COV_TYPES[name], bool(estimator._debiased))
         if options.cov_type == "clustered":
             given = np.asarray(estimator._clusters)
             columns = given.reshape(len(given), -1).T

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints
-from zamrobust.errors import UnsupportedModelError
-from zamrobust.hosts.base import Host, Reported
+from zamrobust.arrays import Bools, Floats
+from zamrobust.hosts.base import Reported
 from zamrobust.hosts.linearmodels.linearmodels_covariance import LinearModelsOptions
 from zamrobust.hosts.precision import DEMEANED_WITHIN, NormalEquationsHost
+from zamrobust.hosts.repeated.linearmodels_recipes import fitted_rows, recipe_of, sample_of
 from zamrobust.hosts.unsupported_results import NoFastRefitError, names_tested_versions
 from zamrobust.models.algebra.qr import independent_columns
 from zamrobust.models.covariance import Covariance
@@ -22,7 +22,7 @@ from zamrobust.sample import Sample
 
 
 class _LinearModelsHost(NormalEquationsHost):
-    """A subclass reads the results in `_read`, and repeats the fit in `_fit`."""
+    """A subclass reads its `model` and `options` from the results in `_read`."""
 
     model: LinearModel
     options: LinearModelsOptions
@@ -30,67 +30,34 @@ class _LinearModelsHost(NormalEquationsHost):
     def __init__(self, results: Any, sample: Sample) -> None:
         self.results, self.sample = results, sample
         self.names = [str(name) for name in results.params.index]
-        self._kind = type(results.model)
         self._read(results, results.model)
         dof = results.df_resid if self.options.debiased else np.inf
         tolerance = self._allow_for(self.model, DEMEANED_WITHIN if self.model.factors else 1e-6)
         self.reported = Reported.of(results.params, results.cov, dof, tolerance)
 
-    @staticmethod
-    @abstractmethod
-    def fitted_rows(fitted: Any) -> Bools:
-        """Marks the input rows that the model has used."""
+    @classmethod
+    def wrap(cls, results: Any, data: Any) -> "_LinearModelsHost":
+        host = cls(results, sample_of(results, data))
+        host.model.require_fit()
+        return host
 
     @abstractmethod
     def _read(self, results: Any, fitted: Any) -> None: ...
 
-    @abstractmethod
-    def _fit(self, columns: pd.DataFrame, keep: Bools, stays: Bools) -> Any: ...
-
     def _build(
         self,
-        outcome: pd.DataFrame,
-        regressors: pd.DataFrame,
+        outcome: Floats,
+        regressors: Any,
         weights: Floats,
         covariance: Covariance,
         **roles: Any,
     ) -> None:
-        self._index, self._outcome_name = outcome.index, outcome.columns[0]
-        self.model = LinearModel(
-            outcome.to_numpy(float)[:, 0],
-            regressors.to_numpy(float),
-            covariance,
-            weights=None if (weights == 1).all() else weights[:, 0],
-            **roles,
-        )
+        given = None if (weights == 1).all() else weights[:, 0]
+        regressors = np.asarray(regressors, dtype=float)
+        self.model = LinearModel(outcome[:, 0], regressors, covariance, weights=given, **roles)
 
     def wald_rule(self, restrictions: Floats, values: Floats) -> WaldRule:
         return WaldRule(uses_f=False)
-
-    def _frame(self, columns: dict[Any, Any], keep: Bools) -> pd.DataFrame:
-        index = self._index[keep]
-        if isinstance(index, pd.MultiIndex):
-            index = index.remove_unused_levels()
-        return pd.DataFrame({name: values[keep] for name, values in columns.items()}, index=index)
-
-    def _outcome(self, keep: Bools) -> pd.DataFrame:
-        return self._frame({self._outcome_name: self.model.outcome}, keep)
-
-    def _weights(self, keep: Bools) -> pd.DataFrame | None:
-        weights = self.model.weights
-        return None if weights is None else self._frame({"weights": weights}, keep)
-
-    def _codes(self, groupings: tuple[Grouping, ...], keep: Bools) -> pd.DataFrame:
-        return self._frame({f"group{at}": g.codes for at, g in enumerate(groupings)}, keep)
-
-    def _fit_arguments(self, keep: Bools) -> dict[str, Any]:
-        options = self.options
-        arguments: dict[str, Any] = {"cov_type": options.cov_type, "debiased": options.debiased}
-        if options.clusters:
-            arguments["clusters"] = self._codes(options.clusters, keep)
-        if options.kernel:
-            arguments |= {"kernel": options.kernel, "bandwidth": options.bandwidth}
-        return arguments
 
     def _staying_columns(self, keep: Bools) -> Bools:
         """The regressors and excluded instruments to keep. linearmodels refuses redundant ones."""
@@ -109,17 +76,24 @@ class _LinearModelsHost(NormalEquationsHost):
 
     @names_tested_versions()
     def refit(self, keep: Bools) -> "_LinearModelsHost":
-        stays = self._staying_columns(keep)
-        columns = self._frame(dict(enumerate(self.model.regressors.T)), keep)
-        results = self._fit(columns.set_axis(self.names, axis=1), keep, stays)
-        return type(self)(results, self.sample.take(keep).take(self.fitted_rows(results.model)))
+        fitted, settings = self.results.model, dict[str, Any]()
+        names = [
+            *self.results.params.index,
+            *(fitted.instruments.cols if len(self.model.endogenous) else ()),
+        ]
+        redundant = [names[at] for at in np.flatnonzero(~self._staying_columns(keep))]
+        recipe = recipe_of(self.results, redundant)
+        if clusters := self.options.clusters:
+            # The results may share their clusters with the user, who may have edited them.
+            codes = {f"group{at}": one.codes for at, one in enumerate(clusters)}
+            settings["clusters"] = pd.DataFrame(codes, recipe.data[0].index)
+        if isinstance(self, PanelHost) and self.options.count_effects is not None:
+            settings |= {"auto_df": False, "count_effects": self.options.count_effects}
+        results = recipe.given(settings).fit(keep)
+        return type(self)(results, self.sample.take(keep).take(fitted_rows(results.model)))
 
 
 class IVHost(_LinearModelsHost):
-    @staticmethod
-    def fitted_rows(fitted: Any) -> Bools:
-        return ~np.asarray(fitted._drop_locs)
-
     def _options(self, results: Any) -> LinearModelsOptions:
         """For these models, `debiased` turns every small-sample correction on or off."""
         options = LinearModelsOptions.of(results._cov_estimator)
@@ -128,33 +102,17 @@ class IVHost(_LinearModelsHost):
         return replace(options, count_effects=False)
 
     def _read(self, results: Any, fitted: Any) -> None:
-        self.options, self._instruments = self._options(results), list(fitted.instruments.cols)
-        regressors = pd.DataFrame(np.hstack([fitted.exog.ndarray, fitted.endog.ndarray]))
-        endogenous: Ints = np.arange(fitted.exog.shape[1], regressors.shape[1])
+        self.options = self._options(results)
+        regressors = np.hstack([fitted.exog.ndarray, fitted.endog.ndarray])
+        endogenous = np.arange(fitted.exog.shape[1], regressors.shape[1])
         self._build(
-            fitted.dependent.pandas,
+            fitted.dependent.ndarray,
             regressors,
             fitted.weights.ndarray,
             self.options.covariance((), False),
-            endogenous=endogenous if len(endogenous) else NO_ROWS,
+            endogenous=endogenous,
             excluded=fitted.instruments.ndarray if len(endogenous) else None,
         )
-
-    def _fit(self, columns: pd.DataFrame, keep: Bools, stays: Bools) -> Any:
-        from linearmodels import IV2SLS
-
-        model = self.model
-        own, instrumented = stays[: model.n_params], np.zeros(model.n_params, dtype=bool)
-        instrumented[model.endogenous] = True
-        excluded = self._frame(dict(zip(self._instruments, model.excluded.T, strict=False)), keep)
-        parts = (
-            columns.loc[:, own & ~instrumented],
-            columns.loc[:, own & instrumented],
-            excluded.loc[:, stays[model.n_params :]],
-        )
-        given = [part if part.shape[1] else None for part in parts]
-        fitted = IV2SLS(self._outcome(keep), *given, weights=self._weights(keep))
-        return fitted.fit(**self._fit_arguments(keep))
 
 
 class AbsorbingHost(IVHost):
@@ -167,42 +125,21 @@ class AbsorbingHost(IVHost):
         )
         self.options = self._options(results)
         self._build(
-            fitted.dependent.pandas,
+            fitted.dependent.ndarray,
             fitted.exog.pandas[list(results.params.index)],
             fitted.weights.ndarray,
             self.options.covariance(factors, fitted._has_constant_exog),
             factors=factors,
         )
 
-    def _fit(self, columns: pd.DataFrame, keep: Bools, stays: Bools) -> Any:
-        factors = self.model.factors
-        absorb = self._codes(factors, keep).astype("category") if factors else None
-        fitted = self._kind(
-            self._outcome(keep), columns.loc[:, stays], absorb=absorb, weights=self._weights(keep)
-        )
-        return fitted.fit(use_cache=False, **self._fit_arguments(keep))
-
 
 class PanelHost(_LinearModelsHost):
-    @staticmethod
-    def fitted_rows(fitted: Any) -> Bools:
-        used = np.array(fitted.not_null)
-        if fitted._singleton_index is not None:
-            used[np.flatnonzero(used)[fitted._singleton_index]] = False
-        return used
-
     def _read(self, results: Any, fitted: Any) -> None:
         estimator, factors = results._deferred_cov.__self__, tuple[Grouping, ...]()
         group_debias = getattr(estimator, "_group_debias", False)
         options = replace(LinearModelsOptions.of(estimator), group_debias=group_debias)
-        self._effects = {}
         if getattr(fitted, "_has_effect", False):
             factors = tuple(Grouping(codes, "the effects") for codes in fitted._collect_effects().T)
-            self._effects = {
-                "entity_effects": fitted.entity_effects,
-                "time_effects": fitted.time_effects,
-                "singletons": fitted._singletons,
-            }
             # `auto_df` leaves no record, so it is assumed wherever it explains the count.
             clusters = getattr(estimator, "_clusters", None)
             usual = fitted._determine_df_adjustment(
@@ -212,62 +149,14 @@ class PanelHost(_LinearModelsHost):
             if usual != (estimator._extra_df > 0):
                 options = replace(options, count_effects=not usual)
         self.options = options
-        drops_singletons = not self._effects.get("singletons", True)
+        drops_singletons = bool(factors) and not fitted._singletons
         self._build(
-            fitted.dependent.dataframe,
+            fitted.dependent.values2d,
             fitted.exog.dataframe[list(results.params.index)],
             fitted.weights.values2d,
             options.covariance(factors, fitted.has_constant, drops_singletons),
             factors=factors,
         )
 
-    def _fit(self, columns: pd.DataFrame, keep: Bools, stays: Bools) -> Any:
-        effects, arguments = dict(self._effects), self._fit_arguments(keep)
-        if effects:
-            others = self.model.factors[effects["entity_effects"] + effects["time_effects"] :]
-            effects["other_effects"] = self._codes(others, keep) if others else None
-        if self.options.clusters:
-            arguments["group_debias"] = self.options.group_debias
-        if self.options.count_effects is not None:
-            arguments |= {"auto_df": False, "count_effects": self.options.count_effects}
-        outcome, weights = self._outcome(keep), self._weights(keep)
-        fitted = self._kind(outcome, columns.loc[:, stays], weights=weights, **effects)
-        return fitted.fit(**arguments)
 
-
-def _sample(results: Any, outcome: pd.DataFrame, labels: Any, used: Bools, data: Any) -> Sample:
-    if not len(results.params):
-        raise UnsupportedModelError("The model has no coefficients to audit, only effects.")
-    sample = Sample.locate(labels, np.flatnonzero(used), len(used), data)
-    return sample.require_aligned((name, outcome[name].values) for name in outcome)
-
-
-def iv_sample(results: Any, data: Any) -> Sample:
-    outcome = results.model.dependent.pandas
-    return _sample(results, outcome, outcome.index, IVHost.fitted_rows(results.model), data)
-
-
-def panel_sample(results: Any, data: Any) -> Sample:
-    outcome, given = results.model.dependent.dataframe, getattr(data, "index", None)
-    labels = results.model.dependent.index
-    if isinstance(given, pd.MultiIndex) and isinstance(given.levels[-1], pd.PeriodIndex):
-        # linearmodels has turned the periods into timestamps.
-        labels = labels.set_levels(labels.levels[1].to_period(given.levels[-1].freq), level=1)
-    return _sample(results, outcome, labels, PanelHost.fitted_rows(results.model), data)
-
-
-def _solvable(host: _LinearModelsHost) -> Host:
-    host.model.require_fit()
-    return host
-
-
-def wrap_iv(results: Any, data: Any) -> Host:
-    return _solvable(IVHost(results, iv_sample(results, data)))
-
-
-def wrap_absorbing(results: Any, data: Any) -> Host:
-    return _solvable(AbsorbingHost(results, iv_sample(results, data)))
-
-
-def wrap_panel(results: Any, data: Any) -> Host:
-    return _solvable(PanelHost(results, panel_sample(results, data)))
+wrap_iv, wrap_absorbing, wrap_panel = IVHost.wrap, AbsorbingHost.wrap, PanelHost.wrap

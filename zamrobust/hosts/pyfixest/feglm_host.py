@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from zamrobust.arrays import NO_ROWS, Bools, Floats
-from zamrobust.errors import InputError, NotConvergedError, UnsupportedModelError
+from zamrobust.errors import InputError, NotConvergedError
 from zamrobust.hosts.base import Host, Reported
 from zamrobust.hosts.precision import IRLS_WITHIN
 from zamrobust.hosts.pyfixest.feglm_removals import FixestLikelihood, effect_variables
@@ -31,7 +31,6 @@ _FAMILIES: dict[str, Family] = {
     "feglm-logit": Binomial("logit"),
     "feglm-probit": Binomial("probit"),
 }
-_VCOV_TYPES = ("iid", "hetero", "HC1", "CRV1")
 
 
 def _observations(results: Any) -> Observations:
@@ -127,12 +126,7 @@ class FixestLikelihoodHost(Host):
 
 
 def wrap_likelihood(results: Any, data: Any) -> FixestLikelihoodHost:
-    require_auditable(results)
-    if results._vcov_type_detail not in _VCOV_TYPES:
-        raise UnsupportedModelError(
-            f"pyfixest's {results._vcov_type_detail!r} covariance is not supported for fepois and "
-            f"feglm: zamrobust cannot reproduce it. Choose one of {', '.join(_VCOV_TYPES)}."
-        )
+    require_auditable(results, ("iid", "hetero", "HC1", "CRV1"))
     host = FixestLikelihoodHost(results, sample_of(results, data), subsample(results, data))
     adjustment = host.model.corrections(host.model.whole, NO_ROWS)[0]
     require_same_factors(host, adjustment.factors, results._ssc)

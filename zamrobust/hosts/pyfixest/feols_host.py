@@ -139,7 +139,7 @@ def wrap_feols(results: Any, data: Any) -> FixestHost:
             "covariance takes further steps that a refit would have to repeat. Rerun them all on "
             "the kept rows, with zr.from_function(estimate, df)."
         )
-    require_auditable(results)
+    require_auditable(results, ("iid", "hetero", "HC1", "HC2", "HC3", "CRV1", "CRV3"))
     kind = SaturatedHost if results._method == "saturated" else FixestHost
     host = kind(results, sample_of(results, data))
     _require_same_corrections(host)

@@ -12,7 +12,7 @@ from zamrobust.hosts.base import Host
 from zamrobust.models.groups.grouping import Grouping
 
 
-def require_auditable(results: Any) -> None:
+def require_auditable(results: Any, vcov_types: Sequence[str]) -> None:
     if not hasattr(results, "_data"):
         raise UnsupportedModelError(
             "These results were stripped of their data by lean=True or store_data=False. Fit the "
@@ -25,6 +25,12 @@ def require_auditable(results: Any) -> None:
         )
     if not results._coefnames:
         raise UnsupportedModelError("The model has no coefficients to audit, only effects.")
+    if results._vcov_type_detail not in vcov_types:
+        raise UnsupportedModelError(
+            f"pyfixest's {results._vcov_type_detail!r} covariance is not supported for "
+            f"{results._method}: zamrobust cannot reproduce it. Choose one of "
+            f"{', '.join(vcov_types)}."
+        )
 
 
 def require_same_factors(host: Host, ours: Any, theirs: Any) -> None:

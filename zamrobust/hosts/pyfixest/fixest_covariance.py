@@ -2,13 +2,10 @@
 
 from typing import Any
 
-from zamrobust.errors import UnsupportedModelError
 from zamrobust.hosts.effect_counts import EffectCounts, Sizes, require_room
 from zamrobust.hosts.pyfixest.fixest_calls import clusters_of
 from zamrobust.models.covariance import Adjustment, Covariance
 from zamrobust.models.groups.grouping import Grouping
-
-_VCOV_TYPES = ("iid", "hetero", "HC1", "HC2", "HC3", "CRV1", "CRV3")
 
 
 class FixestRules(EffectCounts):
@@ -48,11 +45,6 @@ class FixestRules(EffectCounts):
 
 def covariance_of(results: Any, factors: tuple[Grouping, ...]) -> Covariance:
     vcov = results._vcov_type_detail
-    if vcov not in _VCOV_TYPES:
-        raise UnsupportedModelError(
-            f"pyfixest's {vcov!r} covariance is not supported: zamrobust cannot reproduce it. "
-            f"Choose one of {', '.join(_VCOV_TYPES)}."
-        )
     clusters = clusters_of(results)
     return Covariance(
         FixestRules(results, factors, clusters),

@@ -89,7 +89,9 @@ class Recipe:
 
     def __call__(self, rows: pd.DataFrame) -> Any:
         """The results on these rows, whose index holds their positions."""
-        keep = np.isin(np.arange(self.nobs), rows.index, kind="table")
+        return self.fit(np.isin(np.arange(self.nobs), rows.index, kind="table"))
+
+    def fit(self, keep: Bools) -> Any:
         data = [on_rows(part, keep) for part in self.data]
         with warnings.catch_warnings(record=True) as caught, redirect_stdout(StringIO()):
             warnings.simplefilter("always")

@@ -149,6 +149,11 @@ class Design:
             model.formula, model.data.frame = self.formula, self.sample.source
         return model
 
+    def sharing(self, kind: Any, data: Floats, **options: Any) -> Any:
+        """As `build`, on read-only views of `data`, whose last column is the outcome."""
+        view = np.broadcast_to(data, data.shape)
+        return self.build(kind, view[:, -1], view[:, : len(self.names)], **options)
+
     def predicting(self, results: Any) -> Any:
         """Results of `build`, made to predict with patsy whichever engine statsmodels is set to."""
         if isinstance(self.spec, patsy.DesignInfo) and _SPEC_NAME == "model_spec":

@@ -13,11 +13,10 @@ import numpy as np
 from statsmodels.regression.linear_model import RegressionResults
 
 from zamrobust.arrays import NO_ROWS, Floats
-from zamrobust.hosts.statsmodels.cov_options import CovOptions, inference_dof
+from zamrobust.hosts.statsmodels.cov_options import CovOptions
 from zamrobust.hosts.statsmodels.named_design import Design
 from zamrobust.models.linear.jackknife import jackknife_covariance
 from zamrobust.models.linear.linear_model import LinearModel
-from zamrobust.results import Estimates, build_results
 from zamrobust.results.statsmodels_classes import IV2SLS, AbsorbedLS, LeastSquares
 
 
@@ -71,9 +70,7 @@ def fit_orthonormal(
     if projection.recoding is not None:
         shown = absorber.residualize(model.data) if absorber else model.data
     pinv = transform @ vars(inner.model).pop("pinv_wexog")
-    outer = design.build(
-        kind, shown[:, -1].copy(), shown[:, : model.n_params].copy(), weights=weights
-    )
+    outer = design.sharing(kind, shown, weights=weights)
     outer.rank, outer.df_resid = rank, nobs - rank
     outer.df_model = projection.basis.rank - outer.k_constant
     outer.pinv_wexog, outer.normalized_cov_params = pinv, transform @ transform.T
@@ -83,8 +80,7 @@ def fit_orthonormal(
     attributes = {name: getattr(inner, name) for name in copied if hasattr(inner, name)}
     if has_errors and model.covariance.jackknife:
         attributes["_contrast_cov"] = partial(_jackknife, model)
-    estimates = Estimates(design.names, params, cov, inference_dof(inner))
-    results = build_results(estimates, outer, **attributes)
+    results = outer.results(params, cov, **attributes)
     if projection.recoding is not None:
         # From the coefficients, the filled rows' residuals would be all rounding.
         fitted = outer.endog - inner.resid
