@@ -33,7 +33,7 @@ def test_an_exchange_gains_about_what_it_predicts(seed):
     (target,) = question.targets
     refits = Refits(question.estimand, question.units, [], len(df), lambda: None)
     trial = refits.attempt(start)
-    plan = exchange(target, trial, rank_moves(refits, target, trial, 60))
+    plan = exchange(refits, target, trial, rank_moves(refits, target, trial, 60))
     assert len(plan.chosen) == len(start)
     assert plan.profit > 0
     gained = slope(df.drop(index=start)) - slope(df.drop(index=plan.chosen))

@@ -9,7 +9,6 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 from scipy.special import ndtri, stdtrit
 
 from zamrobust.arrays import NO_ROWS, Bools, Floats, Ints, largest, zeroed
@@ -53,6 +52,14 @@ class RowEffects(NamedTuple):
         """What multiplies the scores in a move. `sides` is 1 for a drop and −1 for a return."""
         room = 1 - sides * self.leverage
         return sides / np.where(room > 1e-10, room, np.inf)
+
+
+class SharedLeverage(NamedTuple):
+    """Entries off the diagonal of some rows' hat matrix, line by line. One may be listed twice."""
+
+    first: Ints
+    second: Ints
+    hats: Floats
 
 
 class Changes(NamedTuple):
@@ -126,7 +133,7 @@ class BaseSolution(Estimate, HoldsRowArrays, ABC):
         """The rows' hat values. Zero is allowed: they only sharpen the search's ranking."""
         return np.zeros(len(rows))
 
-    def shared_leverage(self, rows: Ints) -> csr_array | None:
+    def shared_leverage(self, rows: Ints) -> SharedLeverage | None:
         """The large entries off the diagonal of these rows' hat matrix, if it has any."""
         return None
 

@@ -143,7 +143,7 @@ class Climber:
         moves = self.moves(trial, 16 + len(trial.chosen) // 4)
         if self.refits.units.grouping is None and (
             plan := self._plans.recall(
-                trial.chosen.tobytes(), lambda: exchange(self.target, trial, moves)
+                trial.chosen.tobytes(), lambda: exchange(self.refits, self.target, trial, moves)
             )
         ):
             # The plan leaves out the variance, which can decide a near miss or a small set.

@@ -5,17 +5,19 @@ The factor with most levels is eliminated exactly. What remains is a `LevelSyste
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from zamrobust.arrays import Floats, Ints, ratio, row_slices
+from zamrobust.models.base import SharedLeverage
 from zamrobust.models.fixed_effects.crosstabs import Factors
 from zamrobust.models.fixed_effects.level_cholesky import PivotedRoot
 from zamrobust.models.fixed_effects.level_effects import LevelEffects
 from zamrobust.models.fixed_effects.level_system import LevelSystem
 from zamrobust.models.groups.grouping import Grouping
+from zamrobust.models.groups.partition import Partition
 
 # The error that iteration may leave in a column, as a share of its size: a few hundred roundings.
 _EXACT = 1e-13
@@ -197,17 +199,21 @@ class Absorber:
             hats[block] = sum(self._hat_parts(rows[block], weights[block]))
         return hats
 
-    def shared_leverage(self, rows: Ints, weights: Floats) -> csr_array:
+    def shared_leverage(self, rows: Ints, weights: Floats) -> SharedLeverage:
         """About the hat matrix among these rows, off its diagonal and within small levels."""
-        parts = np.column_stack(self._hat_parts(rows, weights))
-        starts = np.cumsum([0, *(factor.count for factor in self._factors[:-1])])
-        levels = np.column_stack([factor.codes[rows] for factor in self._factors]) + starts
+        parts = np.array(self._hat_parts(rows, weights))
+        starts = accumulate((factor.count for factor in self._factors), initial=0)
+        levels = np.array(
+            [it.codes[rows] + at for it, at in zip(self._factors, starts, strict=False)]
+        )
         # A row whose level has gone has no leverage to share.
         shared = (parts > _FAINT) & (parts < 1e6)
-        used, columns = np.unique(levels[shared], return_inverse=True)
-        entries = np.sqrt(parts[shared]), columns, np.append(0, np.cumsum(shared.sum(axis=1)))
-        roots = csr_array(entries, shape=(len(rows), len(used)))
-        hats = roots @ roots.T
-        hats.data[hats.indices == np.repeat(np.arange(len(rows)), np.diff(hats.indptr))] = 0
-        hats.eliminate_zeros()
-        return hats
+        owners, codes = np.nonzero(shared.T)[0], levels.T[shared.T]
+        mates, lines = Partition(len(codes), codes).select(codes)
+        apart = mates != lines.codes
+        first, second = owners[lines.codes[apart]], owners[mates[apart]]
+        hats = sum(
+            root[first] * root[second] * (level[first] == level[second])
+            for root, level in zip(np.sqrt(parts * shared), levels, strict=True)
+        )
+        return SharedLeverage(first, second, hats)

@@ -3,12 +3,11 @@
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from zamrobust.arrays import Bools, Floats, Ints, weigh, zeroed
 from zamrobust.errors import DegenerateFitError
 from zamrobust.models.algebra.qr import gather, squared_lengths
-from zamrobust.models.base import Changes, Solution, Subsample
+from zamrobust.models.base import Changes, SharedLeverage, Solution, Subsample
 from zamrobust.models.covariance import Adjustment, require_variance
 from zamrobust.models.extremes.degenerate_fits import se_optional
 from zamrobust.models.fixed_effects.absorb import Absorber
@@ -230,7 +229,7 @@ class LinearSolution(Solution):
         # Absorbed effects would pass a row's score on to other clusters.
         return clusters[0] if len(clusters) == 1 and not self.model.factors else None
 
-    def shared_leverage(self, rows: Ints) -> csr_array | None:
+    def shared_leverage(self, rows: Ints) -> SharedLeverage | None:
         weights = np.ones(len(rows)) if self.model.weights is None else self.model.weights[rows]
         return self.absorber.shared_leverage(rows, weights) if self.absorber else None
 
