@@ -29,6 +29,10 @@ _HOPELESS = 0.1
 """A planned exchange is not tried if it is predicted to take less than this share of the margin."""
 _NEAR = 0.3
 """A near miss lacks less than this share of what one unit does."""
+_FINEST = 2_000
+"""Swaps must promise to shrink a set by one unit in this many."""
+_RETRACED = 0.995
+"""A growing set with this share of its units in an earlier descent's is on the way to that one."""
 _CROWD = 4
 """With fewer dropped rows to a cluster, a batch seldom has several in one."""
 _REMEMBERED_ENTRIES = 5e5
@@ -46,6 +50,12 @@ class Style(NamedTuple):
     """How many single steps are compared by refitting them."""
     least_gain: float = 0.0
     """The least gain of any drop in a batch, as a share of its first one's."""
+
+
+def _retraces(chosen: Ints, visited: Ints) -> bool:
+    if len(visited) < LARGE_SET or 2 * len(chosen) < len(visited):
+        return False
+    return bool(np.isin(chosen, visited, assume_unique=True).mean() >= _RETRACED)
 
 
 class Climber:
@@ -141,6 +151,7 @@ class Climber:
         """Sets of the same size, boldest first: a planned exchange, batches, and single pairs."""
         noise = self.target.tolerance(trial.solution)
         moves = self.moves(trial, 16 + len(trial.chosen) // 4)
+        worthwhile += len(trial.chosen) // _FINEST * moves.costs[:1].sum()
         if self.refits.units.grouping is None and (
             plan := self._plans.recall(
                 trial.chosen.tobytes(), lambda: exchange(self.refits, self.target, trial, moves)
@@ -155,8 +166,10 @@ class Climber:
                 return
         moves = self._batched(trial, moves)
         pairs = min(len(moves.drops), len(moves.returns))
-        batch = int(np.count_nonzero(moves.gains[:pairs] - moves.costs[:pairs] > noise))
-        while batch:
+        profits = moves.gains[:pairs] - moves.costs[:pairs]
+        batch = int(np.count_nonzero(profits > noise))
+        least = worthwhile if len(trial.chosen) >= LARGE_SET else 0
+        while batch and profits[:batch].sum() > least:
             yield moves.apply(batch, batch)
             batch = batch // 3 if batch > 2 else batch - 1
         # Units interact, so a swap that looks slightly worse may be better.
@@ -169,7 +182,7 @@ class Climber:
     def swap(self, trial: Trial, style: Style, worthwhile: float) -> Trial | None:
         """A set of the same size with a smaller margin, if the ranking leads to one.
 
-        Where rows interact, a large set is left alone unless the plan's profit is `worthwhile`.
+        A large set is left alone unless the predicted profit is `worthwhile`.
         """
         to_beat = self.margin(trial) - self.target.tolerance(trial.solution)
         for chosen in self._swaps(trial, style.width, worthwhile):
@@ -200,14 +213,19 @@ class Climber:
                 return trial
             trial, last_turnover = settled, turnover
 
-    def descend(self, trial: Trial, style: Style, floor: int, banned: Ints = NO_ROWS) -> Trial:
-        """Work towards a set one smaller than the best so far, until no move helps."""
+    def descend(self, trial: Trial, style: Style, floor: int, banned: Ints, visited: Ints) -> Trial:
+        """Work towards a set one smaller than the best so far, until no move helps.
+
+        It also ends once it retraces the way to the large set where an earlier descent ended.
+        """
         for _ in range(_MOST_STEPS):
             goal, size = self.refits.goal(self.target), len(trial.chosen)
             if goal < floor:
                 break
             if size < goal:
                 moved = self.grow(trial, goal - size, style, banned)
+                if moved and _retraces(moved.chosen, visited):
+                    return moved
             elif size > goal:
                 moved = self.shrink(trial, size - goal, style)
             else:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zamrobust.arrays import Ints
+from zamrobust.arrays import NO_ROWS, Ints
 from zamrobust.errors import DegenerateFitError, InputError
 from zamrobust.models.base import Estimand
 from zamrobust.question.targets import CrossNull, IntervalTarget, Target, named_target
@@ -146,7 +146,8 @@ class Search:
         """One descent. If it ends one short of the best set, its miss may guide the restarts."""
         if start.trial is None:
             return
-        end = self._climber.descend(start.trial, start.style, self.floor, start.banned)
+        visited = self._nearest.chosen if self._nearest else NO_ROWS
+        end = self._climber.descend(start.trial, start.style, self.floor, start.banned, visited)
         if len(end.chosen) != self._goal:
             return
         miss = _Miss(end.chosen, self._climber.margin(end))
