@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -23,10 +22,6 @@ _WIDEST_BALANCE = 10.0
 _BALANCE_STEP, _COUNT_STEP = 1.2, 1.25
 # Precisions to which sweeps are run, as shares of their count.
 _QUICK, _ROUGH, _CLOSE, _FINAL = 0.25, 0.12, 0.03, 0.003
-# Changes of the balance that the walk steps over or stops short of.
-_LAST_STEPS = (1 / 1.09, 1.09, 1 / 1.3, 1 / 1.6, 1.3)
-# A sweep that clears this share of its range is held down by its cells, and not by its tuning.
-_NEAR_CAP = 0.88
 # The crowding lemma gains nothing with fewer controls.
 _MANY_CONTROLS = 8
 # A sphere bound reaches only a quarter past the count that it was fitted to.
@@ -58,6 +53,13 @@ class _Choice:
     balance: float
     guess: int
     crowded: bool = False
+
+
+_Step = Callable[[_Choice, float], _Choice]
+
+
+def _crowded(choice: _Choice, factor: float) -> _Choice:
+    return replace(choice, guess=int(choice.guess * factor), crowded=True)
 
 
 def _rebalanced(choice: _Choice, factor: float) -> _Choice:
@@ -108,8 +110,7 @@ class Climb:
                     self._run(sweep, 0)
                 elif not thorough and best.count >= _OUTRUN * choice.guess:
                     self._run(sweep, _CLOSE)
-                capped = _NEAR_CAP * sweep.most <= best.count < _NEAR_CAP**2 * self._most
-                if not (thorough or capped or 2 * best.count < self.guess):
+                if not thorough and 2 * best.count >= self.guess:
                     return
             elif sweep and (fallback is None or sweep.most > fallback[1].most):
                 fallback = (choice, sweep)
@@ -123,17 +124,14 @@ class Climb:
         if self._leader is None:
             return
         if self._can_crowd(*self._leader):
-            self._attempt(lambda best: replace(best, guess=2 * best.guess, crowded=True), _ROUGH)
-        has_balance = not isinstance(self._covariance, Explained)
-        if has_balance and self._best.count != self._leader[1].most:
+            self._attempt(_crowded, 2, _ROUGH)
+        if not isinstance(self._covariance, Explained) and self._best.count != self._leader[1].most:
             self._walk(_rebalanced, _BALANCE_STEP)
         if not self._leader[0].crowded:
             self._walk(_recounted, _COUNT_STEP)
         self._run(self._leader[1], _FINAL)
         if self._by_rows:
             self._slice(self._leader[0])
-        for factor in _LAST_STEPS * has_balance:
-            self._attempt(partial(_rebalanced, factor=factor), _FINAL)
 
     def _can_crowd(self, choice: _Choice, sweep: Sweep) -> bool:
         """Whether the least eigenvalue holds the count down, and fourth moments are affordable."""
@@ -146,13 +144,13 @@ class Climb:
             and pairs**2 * (rows / 2 + 2 * pairs) <= CROWDING.certified
         )
 
-    def _walk(self, step: Callable[..., _Choice], factor: float) -> None:
+    def _walk(self, step: _Step, factor: float) -> None:
         """Step one way for as long as it helps, or else the other way."""
+        start = self._leader
         for by in (factor, 1 / factor):
-            steps = 0
-            while self._attempt(partial(step, factor=by), _CLOSE):
-                steps += 1
-            if steps:
+            while self._attempt(step, by, _CLOSE):
+                pass
+            if self._leader is not start:
                 return
 
     def _slice(self, choice: _Choice) -> None:
@@ -163,11 +161,11 @@ class Climb:
             guess = max(choice.guess, min(known, most))
             self._keep(sliced_proof(relaxation, self._fine, guess, known, most))
 
-    def _attempt(self, change: Callable[[_Choice], _Choice], precision: float) -> bool:
-        """Whether this change to the leading choice improves on it."""
+    def _attempt(self, step: _Step, factor: float, precision: float) -> bool:
+        """Whether this step from the leading choice improves on it."""
         assert self._leader
         self._run(self._leader[1], precision)
-        if self.open and (sweep := self._sweep(choice := change(self._leader[0]))):
+        if self.open and (sweep := self._sweep(choice := step(self._leader[0], factor))):
             return self._compete(choice, sweep, precision)
         return False
 
