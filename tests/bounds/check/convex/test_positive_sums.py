@@ -95,7 +95,7 @@ def test_states_hold_every_intercept(kind, group, radius, error, flat):
     masks = kept_masks(12 // group, 3)
     taken = (taken @ masks[:, case.problem.design.units.codes[in_cell]].T).max(axis=(0, 1))
     for surplus in np.random.default_rng(0).normal([[-9], [-0.3], [0]], 0.2, (3, 12 // group)):
-        assert (taken + (1 - masks) @ surplus).max() <= states.gain(surplus)[0]
+        assert (taken + (1 - masks) @ surplus).max() <= states.gain(surplus)
     # Each state by itself: at its own intercept, no row's parabola is above its term.
     for side in (1, -1):
         lines = list(cells.parabolas(EDGES, side))
@@ -115,7 +115,7 @@ def test_the_limit_with_cells_is_the_lagrangian_bound(group):
     case = Sum("poisson", 40, 1, group, 5, 4.0, slope=False)
     majorant, states = case.plain(), CellStates(case.statement.cells, (EDGES, EDGES))
     holds = majorant.holds_with(states, 0.8)
-    gain = states.gain(majorant.values - 0.8)[0]
+    gain = states.gain(majorant.values - 0.8)
     assert majorant.highest + gain + 0.8 * holds.limit == pytest.approx(0, abs=1e-9)
     terms = np.concatenate([case.terms(it) for it in INTERCEPTS])
     totals = np.sort(case.problem.design.units.sums(terms.T), axis=0)
@@ -156,7 +156,8 @@ def test_the_theorem_takes_only_lemmas_that_fit_together():
 
     assert [check(limits=it) for it in [(3, 9, 9), (9, 4, 9), (9, 9, 4.5)]] == [3, 3, 4]
     free = Ball(ball.anchor, case.problem.design.plain.whole, 1.0)
-    faults = [{"way": -1.0}, {"way": None}, {"null": estimate + 0.01}, {"null": estimate}]
+    faults = [{"way": it} for it in (-1.0, -0.1, None)] + [{"null": estimate + 0.01}]
+    faults += [{"null": estimate}]
     faults += [{"inside": Ball(ball.anchor, case.frame, 2.0)}, {"limits": (9, np.nan, 9)}]
     for fault in faults + [{"ball": it, "inside": it} for it in (free, other.ball)]:
         with pytest.raises(UnprovableError):

@@ -133,8 +133,8 @@ def test_the_crossing_radius(shares, side, share):
     crossing = int(share * (spare := len(z) - ROWS / 2))
     weights = (distances >= np.sort(distances)[crossing // 2]) / distances**2
     moment = np.sqrt(largest_form(z, weights)) + 1e-4 * np.sqrt(weights.sum())
-    radii = np.sort(distances / (norm(z, axis=1) + 1e-4))[crossing], np.sqrt(crossing / 2) / moment
-    assert segment.crossing_radius(side, share) == same((max(radii), spare - crossing))
+    radius = np.sqrt(crossing / 2) / moment
+    assert segment.crossing_radius(side, share) == same((radius, spare - crossing))
 
 
 @pytest.mark.parametrize("radius", [0.02, 2.0, 30.0])
@@ -147,8 +147,7 @@ def test_the_low_cutoff_lemma(radius, monkeypatch):
     slopes = v * np.where(abs(v) < 1, 1 - bends, bends)
     linear = radius * (norm(slopes @ z) + longest(z, abs(v) * bends))
     linear += abs(v) @ (1 - abs(v)).clip(0) + error * (abs(slopes) + abs(v) * bends).sum()
-    gap = min(abs(v) @ (1 - (abs(v) - reach).clip(-1, 1)), linear)
-    assert fits.gap_at_zero() == same(gap + np.sum(0.25 + 2 * reach[cell]) + 3 * error * ROWS)
+    assert fits.gap_at_zero() == same(linear + np.sum(0.25 + 2 * reach[cell]) + 3 * error * ROWS)
     cost = (1 - 1 / segment.problem.multiple) * np.sort(abs(v))[: (ROWS - 12) // 2].sum()
     for factor, limit in ((1 - 1e-5, 4), (1 - 1e-7, 0)):
         monkeypatch.setattr(fits, "gap_at_zero", lambda factor=factor: factor * cost)
@@ -267,7 +266,7 @@ def test_the_states_and_the_groups(group, first):
             gains.append(
                 min(it.clip(0).sum() - form[0] for it, form in zip(worths, forms, strict=True))
             )
-        found = CellStates(cells, (edges, edges)).gain(surplus)[0]
+        found = CellStates(cells, (edges, edges)).gain(surplus)
         assert found == pytest.approx(max(gains) + (1 - shares) @ surplus.clip(0), abs=1e-3)
     if group > 1:
         central, (constant, slope, _) = [it[:3] for it in cells.central], statement.gain

@@ -100,16 +100,10 @@ class CellStates:
         self._costs, self._bonuses = np.column_stack(costs), np.column_stack(bonuses)
         self._owners = pieces.within(cells)
 
-    def gain(self, surplus: Floats) -> tuple[float, float]:
-        """The most that any deletion gains, if each unit gains its `surplus` besides the bonuses.
-
-        Also about how many units the cells take for that.
-        """
-        terms, owners = self.terms, self._owners
+    def gain(self, surplus: Floats) -> float:
+        """The most that any deletion gains, if each unit gains its `surplus` and the bonuses."""
+        terms = self.terms
         worth = self._bonuses + (terms.shares * surplus[terms.units])[:, None]
-        forms = owners.sums(np.maximum(worth, 0, out=worth)) - self._costs
-        totals = np.minimum(forms[:, ::2], forms[:, 1::2])
-        gains = totals.max(axis=1)
-        chosen = owners.spread((forms == gains[:, None]).argmax(axis=1))
-        taken = terms.shares @ (worth[np.arange(len(worth)), chosen] > 0)
-        return float(terms.outside @ surplus.clip(0) + gains.sum()), float(taken)
+        forms = self._owners.sums(np.maximum(worth, 0, out=worth)) - self._costs
+        gains = np.minimum(forms[:, ::2], forms[:, 1::2]).max(axis=1)
+        return float(terms.outside @ surplus.clip(0) + gains.sum())

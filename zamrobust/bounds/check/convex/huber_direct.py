@@ -9,7 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from zamrobust.arrays import Floats, ratio
-from zamrobust.bounds.check.convex.huber_problem import HuberProblem, Spread, huber_threshold
+from zamrobust.bounds.check.convex.huber_problem import (
+    HuberProblem,
+    Spread,
+    huber_threshold,
+    lower_half,
+)
 from zamrobust.bounds.check.convex.shift_frames import ShiftFrame
 from zamrobust.bounds.check.convex.thresholds import (
     SOLVER_TOLERANCE,
@@ -114,11 +119,10 @@ class Segment:
         if (spare := len(beyond) - len(distances) / 2) <= 0:
             return 0.0, 0.0
         crossing = int(share * spare)
-        radius = np.partition(distances[beyond] / frame.reach(1)[beyond], crossing)[crossing]
-        nearest = np.partition(distances[beyond], crossing // 2)[crossing // 2]
+        nearest = np.sort(distances[beyond])[crossing // 2]
         weights = (distances >= nearest) / np.maximum(distances, nearest) ** 2
         moment = np.sqrt(frame.most_form(weights)) + np.sqrt(weights @ frame.error**2)
-        return max(radius, np.sqrt(crossing / 2) / moment) * (1 - frame.rounding), spare - crossing
+        return np.sqrt(crossing / 2) / moment * (1 - frame.rounding), spare - crossing
 
     def excludes(self, side: int, share: float, most: int) -> Holds[Excluded]:
         """The crossing lemma: all these cutoffs are too low (side −1), or too high."""
@@ -150,10 +154,7 @@ class SegmentFits:
         slopes, loads = values * np.where(sizes < 1, 1 - bends, bends), sizes * bends
         moved = np.linalg.norm(slopes @ frame.rows) + longest_sum(frame, loads)
         moved += frame.rounding * np.abs(slopes) @ frame.lengths
-        gap = min(
-            sizes @ (1 - (sizes - reach).clip(-1, 1)),
-            sizes @ (1 - sizes).clip(0) + radius * moved + (np.abs(slopes) + loads) @ error,
-        )
+        gap = sizes @ (1 - sizes).clip(0) + radius * moved + (np.abs(slopes) + loads) @ error
         gap += np.sum(0.25 + 2 * reach[frame.in_cell]) + 3 * error.sum()
         return float(gap * (1 + 4 * frame.rounding))
 
@@ -161,9 +162,8 @@ class SegmentFits:
         """The low cutoff lemma. The two ends must be the same."""
         segment, problem, sizes = self.segment, self.segment.problem, self.segment.most
         require(segment.cutoffs.low == segment.cutoffs.high and (segment.least == sizes).all())
-        half = int(len(sizes) - problem.design.rows_lost(self.count)[-1] + 1) // 2
-        require(self.confined and half > 0)
-        cost = np.partition(sizes, half - 1)[:half].sum()
+        require(self.confined)
+        cost = lower_half(sizes, problem.design.rows_lost(self.count)[-1])
         holds = (1 - 1 / problem.multiple - SOLVER_TOLERANCE) * cost > self.gap_at_zero()
         return Holds(Excluded(problem, Range(0.0, segment.cutoffs.low)), (self.count + 1) * holds)
 

@@ -12,6 +12,7 @@ from zamrobust.bounds.check.convex.huber_problem import (
     Spread,
     huber_loss,
     huber_threshold,
+    lower_half,
 )
 from zamrobust.bounds.check.convex.shift_frames import ShiftFrame
 from zamrobust.bounds.check.convex.thresholds import (
@@ -44,13 +45,12 @@ class Stretch:
         """C: the least that it costs for half the scores to be small (side −1) or large."""
         knot = self.knot
         level = (1 - side * SOLVER_TOLERANCE) / knot.problem.multiple
-        sizes, scale = np.minimum(np.abs(knot.residuals), _FURTHEST * knot.cutoff), cutoff
+        sizes, scale = np.abs(knot.residuals).clip(max=_FURTHEST * max(knot.cutoff, cutoff)), cutoff
         if np.isinf(cutoff):
             sizes, scale = 0 * sizes, 1.0
         costs = huber_loss(sizes, scale) - level * (sizes - scale * level / 2)
         costs[self.scores.duals.frame.in_cell | (side * (sizes - scale * level) >= 0)] = 0
-        half = (len(costs) - lost + 1) // 2
-        return float(np.partition(costs, half - 1)[:half].sum()) if half > 0 else 0.0
+        return lower_half(costs, lost)
 
     def excludes(self, cutoffs: Range, side: int, lost: int) -> bool:
         """The median lemma: whether all these cutoffs are too low (side −1), or too high."""

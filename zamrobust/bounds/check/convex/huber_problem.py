@@ -31,6 +31,11 @@ def huber_loss(residuals: Floats, cutoff: float) -> Floats:
     return sizes - cutoff / 2 + (cutoff - sizes).clip(0) ** 2 / (2 * cutoff) if cutoff else sizes
 
 
+def lower_half(values: Floats, lost: float) -> float:
+    """The least that these values, none negative, add up to in half of the rows that are kept."""
+    return float(np.sort(values)[: max(int(len(values) - lost + 1) // 2, 0)].sum())
+
+
 class HuberProblem:
     """A refit's cutoff is `multiple` > 1 times its median absolute residual."""
 

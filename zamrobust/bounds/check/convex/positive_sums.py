@@ -92,5 +92,5 @@ class Majorant:
     def holds_with(self, states: CellStates, multiplier: float) -> Holds[PositiveSum]:
         """With cells, for any Lagrange multiplier on the number of deletions."""
         require(states.terms is self.statement.cells and 0 < multiplier < np.inf)
-        limit = -(self.highest + states.gain(self.values - multiplier)[0]) / multiplier
+        limit = -(self.highest + states.gain(self.values - multiplier)) / multiplier
         return Holds(self.statement, limit if limit > 0 else 0.0)

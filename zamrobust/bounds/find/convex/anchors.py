@@ -13,7 +13,7 @@ from zamrobust.bounds.check.convex.shift_frames import ShiftFrame
 from zamrobust.bounds.check.convex.thresholds import Holds
 from zamrobust.bounds.find.best_bound import FAILURES
 from zamrobust.bounds.find.convex.finder import Search
-from zamrobust.bounds.find.convex.frame_choice import FrameChoice
+from zamrobust.bounds.find.convex.frame_choice import FrameChoice, settled, solved
 from zamrobust.bounds.find.convex.sum_tuning import TunedSum
 
 # The first radius is this many times the likely shift. The widest moves a row by so many strides.
@@ -51,8 +51,8 @@ class BallTuner:
         self._search, self._choice, self._frame = search, choice, frame
         problem = search.claim.problem
         start, index = moved * problem.design.along_regressor(), problem.design.index.values
-        slopes, steps = problem.loss.slopes, search.tuning.rounds
-        shift = choice.settled(lambda moves: slopes(index + moves), start, frame.free, steps)
+        slopes, whole, steps = problem.loss.slopes, problem.design.plain.whole, search.tuning.rounds
+        shift = settled(lambda moves: slopes(index + moves), whole, start, frame.free, steps)
         self._anchor, self._moved = Anchor(problem, shift), moved
         self._scale, self._widest, self._balance = _FIRST_SCALE, _WIDEST, 1.0
 
@@ -60,8 +60,10 @@ class BallTuner:
         self._anchor = Anchor(self._anchor.problem, self._anchor.shift + shift)
 
     def _fitted(self, values: Floats) -> Floats:
-        weights = self._anchor.information
-        return self._choice.solved(self._frame.free, weights, weights * values)
+        """The shift in `plain.whole` that fits them best, by the columns that move."""
+        weights, free = self._anchor.information, self._frame.free
+        shift = solved(self._choice.design.plain[free].rows, weights, weights * values)
+        return shift if free else np.append(shift, 0)
 
     def _net_regressor(self) -> Floats:
         """The direction of a: the regressor net of the controls, in the anchor's weights."""
@@ -120,9 +122,7 @@ class BallTuner:
         values, vectors = np.linalg.eigh(-tuned.quadratic.matrix)
         values = values.clip(_FLATTEST * typical)
         centre = vectors @ (tuned.quadratic.vector @ vectors / values)
-        centre *= (
-            _CENTRING * tuned.statement.ball.radius / max(1, 2 * float(np.linalg.norm(centre)))
-        )
+        centre *= _CENTRING * tuned.statement.ball.radius / np.linalg.norm(2 * centre).clip(1)
         self._step(self._fitted(self._frame.rows @ centre))
         self._frame = self._frame.turned(vectors * (values / values.min()) ** -_SHAPING)
 

@@ -131,6 +131,4 @@ def _steered(attempt: Attempt, best: BestBound, thorough: bool, count: int) -> O
     following = 0.45 * count + 0.55 * min(hope, 2.5 * count)
     if reached > count:
         return Outcome(proved, max(following, 1.02 * reached, reached + 1))
-    if hope < 1.1 * reached and reached > 0.6 * count:
-        following = 1.1 * reached
     return Outcome(proved, max(following, (2 * known + count) / 3, known + 1))

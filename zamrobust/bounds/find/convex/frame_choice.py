@@ -90,29 +90,34 @@ class FrameChoice:
                 if self._last:
                     yield self._last
 
-    def solved(self, free: bool, weights: Floats, values: Floats) -> Floats:
-        """The shift in `plain.whole` that solves Σ w·zz′δ = Σ value·z. Unless `free`, b stays."""
-        rows = self.design.plain[free].rows
-        gram = weighted_gram(rows, weights) + LIGHTEST * np.eye(rows.shape[1])
-        return np.pad(np.linalg.solve(gram, values @ rows), (0, 1 - free))
 
-    def settled(
-        self,
-        slopes: Callable[[Floats], tuple[Floats, Floats]],
-        shift: Floats,
-        free: bool,
-        steps: int,
-    ) -> Floats:
-        """Damped Newton steps from a shift. `slopes` gives ψ and w for each row's own shift."""
-        rows = self.design.plain.whole.rows
-        score, weights = slopes(moved := rows @ shift)
-        for _ in range(steps):
-            change = rows @ (step := self.solved(free, weights, score))
-            if not (gain := score @ change) > 0.01 * (score @ score) / weights.sum():
+def solved(rows: Floats, weights: Floats, values: Floats) -> Floats:
+    """The δ for which Σ w·zz′δ = Σ value·z."""
+    gram = weighted_gram(rows, weights) + LIGHTEST * np.eye(rows.shape[1])
+    return np.asarray(np.linalg.solve(gram, values @ rows))
+
+
+def settled(
+    slopes: Callable[[Floats], tuple[Floats, Floats]],
+    frame: ShiftFrame,
+    shift: Floats,
+    free: bool,
+    steps: int,
+) -> Floats:
+    """Damped Newton steps from a shift, whose last coordinate moves only if it is `free`.
+
+    `slopes` gives ψ and w for each row's own shift.
+    """
+    rows, shift = frame.rows if free else frame.rows[:, :-1], shift.copy()
+    score, weights = slopes(moved := frame.rows @ shift)
+    for _ in range(steps):
+        change = rows @ (step := solved(rows, weights, score))
+        if not (gain := score @ change) > 0.01 * (score @ score) / weights.sum():
+            break
+        for halvings in range(_MOST_HALVINGS):
+            score, weights = slopes(moved + 0.5**halvings * change)
+            if score @ change >= -0.5 * gain:
                 break
-            for halvings in range(_MOST_HALVINGS):
-                score, weights = slopes(moved + 0.5**halvings * change)
-                if score @ change >= -0.5 * gain:
-                    break
-            shift, moved = shift + 0.5**halvings * step, moved + 0.5**halvings * change
-        return shift
+        shift[: len(step)] += 0.5**halvings * step
+        moved += 0.5**halvings * change
+    return shift

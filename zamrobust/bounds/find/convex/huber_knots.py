@@ -16,7 +16,7 @@ from zamrobust.bounds.check.kernel.knapsack import best_totals
 from zamrobust.bounds.check.kernel.proved import require
 from zamrobust.bounds.find.best_bound import Outcome
 from zamrobust.bounds.find.convex.finder import Attempt, Finder, Search
-from zamrobust.bounds.find.convex.frame_choice import FrameChoice
+from zamrobust.bounds.find.convex.frame_choice import FrameChoice, settled
 
 TRACE = 0.01
 """Outliers keep this much weight, so that a Newton step can move in every direction."""
@@ -104,10 +104,8 @@ class GeneralHuber(Finder[HuberProblem]):
             knot = Knot(self.problem, low, _widths(low, floors), 0 * self.design.along_regressor())
             duals = _shaped([knot], frame, room)
             needed = best_totals(duals.pulls(duals.frame, 1, duals.radius)[1], count)[-1]
-            room, level = (
-                duals.frame.reach(1),
-                min(_MARGIN * level * needed / duals.radius, self.cutoff),
-            )
+            room = duals.frame.reach(1)
+            level = min(_MARGIN * level * needed / duals.radius, self.cutoff)
             shape = (room / np.median(room)) ** _STEEPNESS
             for _ in _LADDER:
                 floors = np.fmin(level * shape, _WIDEST * self.cutoff) * ~frame.in_cell
@@ -124,7 +122,7 @@ class GeneralHuber(Finder[HuberProblem]):
             weights = cutoff / widths * (np.abs(residuals) <= widths) + TRACE
             return cutoff * scores_of(residuals, cutoff, widths), weights
 
-        shift = self.choice.settled(slopes, start, free, _NEWTON_STEPS)
+        shift = settled(slopes, self.design.plain.whole, start, free, _NEWTON_STEPS)
         return Knot(self.problem, cutoff, widths, shift)
 
     def _stretches(

@@ -21,8 +21,8 @@ from zamrobust.bounds.check.convex.thresholds import Holds, Range
 from zamrobust.bounds.check.kernel.knapsack import best_totals
 from zamrobust.bounds.find.best_bound import FAILURES, Outcome
 from zamrobust.bounds.find.convex.finder import Attempt, Finder, Search
+from zamrobust.bounds.find.convex.frame_choice import settled
 from zamrobust.bounds.find.convex.huber_knots import TRACE, GeneralHuber
-from zamrobust.models.algebra.qr import weighted_gram
 
 # The count to try first: a share of the first-order count, if it would shift a typical row by no
 # more than so many cutoffs.
@@ -38,7 +38,7 @@ _FORESIGHT = 8
 # Shifts may use up this share of the rows that the median has to spare. Deletions get the rest.
 _CROSSING = 0.9
 _RADIUS_TRIES, _RADIUS_MARGIN = 3, 1.4
-_NEWTON_STEPS, _SETTLED = 6, 0.1
+_NEWTON_STEPS = 3
 
 
 class _Step(NamedTuple):
@@ -74,31 +74,18 @@ class _Cutoffs:
         self._steps: dict[int, list[_Step]] = {-1: [], 1: []}
         self._shifts: dict[float, Floats] = {it: np.zeros(frame.width) for it in (0.0, np.inf)}
 
-    def _settle(self, cutoff: float, shift: Floats) -> Floats:
-        """Steps towards the fit outside cells, which share one Hessian."""
-        rows, outside, last = self.frame.rows, ~self.frame.in_cell, np.inf
-        best, inverse = shift, None
-        for _ in range(_NEWTON_STEPS):
-            residuals = self._problem.residuals.values - rows @ shift
-            gradient = (residuals.clip(-cutoff, cutoff) * outside) @ rows
-            if not (length := float(np.linalg.norm(gradient))) < last:
-                break
-            best, last = shift, length
-            # What is left counts for less than a small share of one deleted row.
-            if length < _SETTLED * cutoff * np.sqrt(len(shift) / len(rows)):
-                break
-            if inverse is None:
-                weights = (np.abs(residuals) < cutoff) * outside + TRACE
-                inverse = np.linalg.inv(weighted_gram(rows, weights))
-            shift = shift + inverse @ gradient
-        return best
-
     def _end(self, place: float) -> End:
-        """The end whose log cutoff is `place` above the full sample's."""
-        cutoff = self._cutoff * np.exp(place)
+        """The end whose log cutoff is `place` above the full sample's, fitted outside cells."""
+        cutoff, outside = self._cutoff * np.exp(place), ~self.frame.in_cell
+
+        def slopes(moves: Floats) -> tuple[Floats, Floats]:
+            residuals = self._problem.residuals.values - moves
+            weights = (np.abs(residuals) < cutoff) * outside + TRACE
+            return residuals.clip(-cutoff, cutoff) * outside, weights
+
         if place not in self._shifts:
-            nearest = min(self._shifts, key=lambda known: abs(known - place))
-            self._shifts[place] = self._settle(cutoff, self._shifts[nearest])
+            start = self._shifts[min(self._shifts, key=lambda known: abs(known - place))]
+            self._shifts[place] = settled(slopes, self.frame, start, True, _NEWTON_STEPS)
         return cutoff, self._shifts[place]
 
     def segment(self, *places: float) -> Segment:

@@ -21,7 +21,7 @@ _DAMPING = 0.5
 _FEW_IN_CELLS = 0.35
 # Past this many entries, a thorough round counts as more than one.
 _TYPICAL_SIZE = 1e7
-_MULTIPLIER_TRIES, _MOST_RAISES, _MULTIPLIER_STEPS = 3, 20, (1.4, 1 / 1.4, 1.12, 1 / 1.12)
+_MULTIPLIER_TRIES, _MULTIPLIER_STEPS = 3, (1.4, 1 / 1.4, 1.12, 1 / 1.12)
 # The first interval ends at this share of the shift at which a cell's curvature pays for a row.
 _FIRST_EDGE = 0.3
 # The last ends at one of these shares of the shift that saturates every row's fit.
@@ -32,14 +32,11 @@ GAUSSIAN = PowerVariance(0, log_link=False)
 def _edges(cells: CellTerms, side: int, multiplier: float) -> Floats:
     """The ends of each cell's intervals. They stop where a constant bound does as well."""
     terms, reach, sums = cells.terms, cells.reach, cells.cells.sums
-    far = (
-        2 * np.abs(terms.loss.outcome - terms.index)
-        if terms.loss.family == GAUSSIAN
-        else _SATURATED
-    )
-    extents = cells.cells.maxima(
-        (np.abs(terms.regressor) + terms.error) / terms.balance + far + reach
-    )
+    far: Floats | float = _SATURATED
+    if terms.loss.family == GAUSSIAN:
+        far = 2 * np.abs(terms.loss.outcome - terms.index)
+    turns = (np.abs(terms.regressor) + terms.error) / terms.balance
+    extents = cells.cells.maxima(turns + far + reach)
     central = cells.central.constant + cells.central.curvature.clip(0) * reach**2
     floors = cells.floors(_LAST_EDGES[:, None] * extents, side)
     gains = np.array([sums(central - floor.clip(max=multiplier / 2)) for floor in floors])
@@ -61,11 +58,8 @@ class TunedSum:
         direction: Floats | None = None,
         balance: float = 1.0,
     ) -> None:
-        (rows, width), tuning, in_cells = (
-            ball.frame.rows.shape,
-            search.tuning,
-            ball.frame.in_cell.mean(),
-        )
+        (rows, width), in_cells = ball.frame.rows.shape, ball.frame.in_cell.mean()
+        tuning = search.tuning
         passes = 1 + tuning.rounds + (in_cells and 3 + STATES / 2 * in_cells)
         size = rows * (400 + width**2) / _TYPICAL_SIZE if tuning.thorough else 1
         search.spend(passes * max(size, 1) ** (1 / 3))
@@ -75,7 +69,7 @@ class TunedSum:
         self.quadratic: Quadratic | None = None
         self._states: CellStates | None = None
         self._least = 0.0
-        """The smallest multiplier at which the cells do not use up the whole count."""
+        """The smallest multiplier that the cells' intervals suit."""
         self._tune(float(np.clip(guess, 1, min(self._most + 1, len(self._worth)))), tuning.rounds)
 
     def _marginal(self, guess: float) -> float:
@@ -83,20 +77,12 @@ class TunedSum:
         marginal = float(np.partition(self._worth, -int(guess))[-int(guess)])
         return max(0.7 * marginal, 1e-9 * self.statement.size / len(self._worth))
 
-    def _follow_cells(self, cells: CellTerms, multiplier: float, guess: float) -> None:
-        for_row = multiplier * len(self._worth) / len(self.statement.ball.reach)
-        edges = _edges(cells, 1, for_row), _edges(cells, -1, for_row)
-        self._states, self._least = CellStates(cells, edges), multiplier / 2
-        likely = 0.7 * self.statement.gain.constant + 0.3 * self._worth
-        for _ in range(_MOST_RAISES):
-            if self._states.gain(likely - self._least)[1] <= 0.7 * guess:
-                break
-            self._least *= 1.4
-
     def _tune(self, guess: float, rounds: int) -> None:
         statement, multiplier = self.statement, self._marginal(guess)
         if statement.cells:
-            self._follow_cells(statement.cells, multiplier, guess)
+            for_row = multiplier * len(self._worth) / len(statement.ball.reach)
+            edges = _edges(statement.cells, 1, for_row), _edges(statement.cells, -1, for_row)
+            self._states, self._least = CellStates(statement.cells, edges), multiplier / 2
         width = statement.ball.frame.width
         width += statement.direction is not None or not width
         shifts = WorstShifts(np.zeros(width), np.eye(width) / width)
@@ -127,10 +113,8 @@ class TunedSum:
                 multiplier /= 2
                 continue
             constant, slope, curvature = (part[active] for part in statement.gain)
-            reach, (mean, variance) = (
-                statement.reach[active],
-                shifts.moments(statement.axes[active]),
-            )
+            reach = statement.reach[active]
+            mean, variance = shifts.moments(statement.axes[active])
             scale = np.maximum(curvature, 0.01 * (np.abs(slope) + multiplier / reach) / reach)
             hinge = ((constant - multiplier) / scale, slope / scale, reach)
             fitted = fit_parabolas(*hinge, radius * mean, radius**2 * variance)
