@@ -216,4 +216,4 @@ class Absorber:
             root[first] * root[second] * (level[first] == level[second])
             for root, level in zip(np.sqrt(parts * shared), levels, strict=True)
         )
-        return SharedLeverage(first, second, hats)
+        return SharedLeverage(first, second, np.asarray(hats))

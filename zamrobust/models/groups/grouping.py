@@ -59,7 +59,8 @@ class Grouping(Partition):
     def cross_sums(self, other: "Grouping", values: Floats) -> Floats:
         """The values' totals, with a line for each group and a column for each of `other`'s."""
         cells = self.codes * other.count + other.codes
-        return np.bincount(cells, values, self.count * other.count).reshape(self.count, -1)
+        totals = np.bincount(cells, values, self.count * other.count)
+        return np.asarray(totals, dtype=float).reshape(self.count, -1)
 
     def take(self, rows: Any) -> "Grouping":
         """The grouping of some rows, given as positions or a mask."""
