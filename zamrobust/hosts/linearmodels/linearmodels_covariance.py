@@ -7,19 +7,11 @@ import numpy as np
 
 from zamrobust.arrays import Floats
 from zamrobust.hosts.effect_counts import EffectCounts, Sizes, require_room
+from zamrobust.hosts.repeated.linearmodels_recipes import COV_TYPES
 from zamrobust.hosts.unsupported_results import NoFastRefitError
 from zamrobust.models.covariance import Adjustment, Counts, Covariance, Loss
 from zamrobust.models.groups.grouping import Grouping
 
-COV_TYPES = {
-    "HomoskedasticCovariance": "unadjusted",
-    "HeteroskedasticCovariance": "robust",
-    "ClusteredCovariance": "clustered",
-    "KernelCovariance": "kernel",
-    "DriscollKraay": "kernel",
-    "FamaMacBethCovariance": "kernel",
-    "ACCovariance": "autocorrelated",
-}
 _SHORT_KERNELS = ("bartlett", "newey-west", "parzen", "gallant")
 
 

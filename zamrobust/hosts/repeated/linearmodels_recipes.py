@@ -9,10 +9,18 @@ import pandas as pd
 
 from zamrobust.arrays import Bools, Floats
 from zamrobust.errors import UnsupportedModelError
-from zamrobust.hosts.linearmodels.linearmodels_covariance import COV_TYPES
 from zamrobust.hosts.repeated.recipe import Design, Reading, Recipe
 from zamrobust.sample import Sample
 
+COV_TYPES = {
+    "HomoskedasticCovariance": "unadjusted",
+    "HeteroskedasticCovariance": "robust",
+    "ClusteredCovariance": "clustered",
+    "KernelCovariance": "kernel",
+    "DriscollKraay": "kernel",
+    "FamaMacBethCovariance": "kernel",
+    "ACCovariance": "autocorrelated",
+}
 # Results do not record these, and in a balanced panel the first two change nothing.
 _RIVALS: dict[str, dict[str, Any]] = {
     "RandomEffects": {"small_sample": True},
