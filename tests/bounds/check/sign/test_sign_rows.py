@@ -134,7 +134,7 @@ def test_any_parabolas_give_a_bound_on_every_subset(seed, crowded):
         shares = rng.uniform(0, 1, len(rows)) * rng.choice([0.2, 1])
         fitted = sphere.bound(rows, -2 * shares * relaxation.plus[rows], shares, COUNT)
         wild = sphere.bound(rows, *rng.normal(size=(2, len(rows))), COUNT)
-        for bound in (plain, fitted, wild):
+        for bound in (plain, fitted, wild, fitted.blend(plain, 0.4)):
             assert truth.excess_over(bound, SIZES) <= TINY
 
 

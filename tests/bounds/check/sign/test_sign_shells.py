@@ -79,6 +79,12 @@ def test_an_empty_range_needs_no_shell():
     assert not rays_of(2, 1.01, 0.5).check(1)
 
 
+def test_a_blend_is_an_average_as_far_as_both_reach():
+    rays = rays_of()
+    blend = sphere_of(rays, 1, 8, -4, [4, 8, 9]).blend(sphere_of(rays, 1, 8, -8, [8, 16]), 0.25)
+    assert (blend.maximum, *blend.totals) == pytest.approx((-7, 7, 14))
+
+
 def test_steps_that_do_not_belong_together_are_refused():
     rays, other = rays_of(), rays_of()
     sphere = sphere_of(rays, 1, 8)
@@ -86,6 +92,9 @@ def test_steps_that_do_not_belong_together_are_refused():
         lambda: rays.check(2),
         lambda: rays.check(-1),
         lambda: other.check(1, [sphere]),
+        lambda: sphere.blend(sphere_of(other, 1, 8), 0.5),
+        lambda: sphere.blend(sphere_of(rays, 1, 7), 0.5),
+        *(lambda w=weight: sphere.blend(sphere, w) for weight in (-0.1, 1.1, np.nan)),
         *(lambda e=ends: Shell(*e) for ends in [(0, 1), (2, 1), (1, np.inf), (np.nan, 1)]),
     ):
         with pytest.raises(UnprovableError):

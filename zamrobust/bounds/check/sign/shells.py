@@ -82,3 +82,11 @@ class SphereBound:
 
     def clears(self, count: int) -> bool:
         return count < len(self.totals) and bool(self.maximum + self.totals[count] < 0)
+
+    def blend(self, other: "SphereBound", weight: float) -> "SphereBound":
+        """An average of two bounds on the same sphere is another. This one has the `weight`."""
+        require(other.rays is self.rays and other.shell == self.shell and 0 <= weight <= 1)
+        shared = min(len(self.totals), len(other.totals))
+        totals = weight * self.totals[:shared] + (1 - weight) * other.totals[:shared]
+        quadratic = self.quadratic.blend(other.quadratic, weight)
+        return SphereBound(self.rays, self.shell, quadratic, totals)

@@ -20,6 +20,7 @@ _WIDEST = 2.5  # the ratio of a shell's radii
 _NARROWEST = 0.03  # the least η that is worth halving
 _MOST_SHELLS = 40
 _MOST_ROUNDS = 18
+_NEWEST = 0.4  # its weight in the running average of a shell's bounds
 
 
 @dataclass
@@ -47,7 +48,7 @@ class _Progress:
     cleared: float
     """No set of fewer units than this, which need not be whole, has its worst δ in the shell."""
     tuning: Tuning | None = None
-    latest: SphereBound | None = None
+    average: SphereBound | None = None
     rounds: int = 0
     hope: float = math.inf
     """An estimate of what more rounds could clear."""
@@ -117,10 +118,10 @@ class Sweep:
 
     def _splitting_gain(self, each: _Progress) -> float:
         """About how many units the discount costs this shell."""
-        if each.latest is None or each.shell.spread < _NARROWEST:
+        if each.average is None or each.shell.spread < _NARROWEST:
             return 0.0
         slack, count = self._tuner.rays.slack, min(int(max(each.cleared, each.hope)), self.most)
-        per_unit = np.diff(each.latest.totals[: count + 1])[-1]
+        per_unit = np.diff(each.average.totals[: count + 1])[-1]
         per_unit = max(per_unit, (slack[0] - slack[count]) / (4 * count), np.finfo(float).tiny)
         return 1.5 * each.shell.spread**2 * float(slack[count]) / float(per_unit)
 
@@ -143,20 +144,25 @@ class Sweep:
     def _tune(self, each: _Progress, rival: float) -> None:
         """Fit a bound to the tuning, and move the tuning towards that bound's worst case."""
         tuning = each.tuning = each.tuning or self._first_tuning(each.shell)
-        bound = each.latest = self._tuner.fit(each.shell, tuning)
+        latest = self._tuner.fit(each.shell, tuning)
+        average = each.average = latest.blend(each.average, _NEWEST) if each.average else latest
         each.rounds += 1
-        if not np.isfinite(bound.maximum + bound.totals[-1]):
-            each.rounds, each.latest = _MOST_ROUNDS, None
+        if not np.isfinite(latest.maximum + average.maximum + average.totals[-1]):
+            each.rounds, each.average = _MOST_ROUNDS, None
             return
-        if (cleared := _count_at(bound, bound.maximum, len(bound.totals) - 1)) > each.cleared:
-            each.cleared = cleared
-            self._bounds.append(bound)
-        expected = tuning.shifts.expectation(bound.quadratic)
-        hope = _count_at(bound, expected, max(self.most, len(bound.totals) - 1))
+        for bound in {latest: None, average: None}:
+            if (cleared := _count_at(bound, bound.maximum, len(bound.totals) - 1)) > each.cleared:
+                each.cleared = cleared
+                self._bounds.append(bound)
+        expected = tuning.shifts.expectation(latest.quadratic)
+        hope = _count_at(latest, expected, max(self.most, len(latest.totals) - 1))
         # A bound that was fitted to the wrong count understates what the right one can do.
         each.hope = hope + abs(hope - tuning.count) / (1 + each.rounds)
-        softness = max(0.5, 1.2 / each.rounds) * (bound.maximum - expected) / len(self._tuner.gram)
-        worst = WorstShifts.of(bound.quadratic, softness)
+        at = min(tuning.count, len(average.totals) - 1)
+        least = min(bound.maximum + bound.totals[at] for bound in (latest, average))
+        gap = least - expected - latest.totals[at]
+        softness = max(0.5, 1.2 / each.rounds) * gap / len(self._tuner.gram)
+        worst = WorstShifts.of(average.quadratic, softness)
         tuning.shifts = tuning.shifts.towards(worst, 2 / (each.rounds + 4))
         aim = max((each.cleared + hope) / 2, each.cleared, 0.75 * tuning.count, rival)
         tuning.count = int(np.clip(round(aim), 1, self.most))
