@@ -178,3 +178,15 @@ def test_in_a_fresh_process_with_late_imports_plots_and_noise():
     assert done.returncode == 0, done.stderr
     (audit,) = json.loads(done.stdout)["audits"]
     assert (audit["label"], audit["param"]) == ("analysis.py:16 profit", "sales")
+
+
+def test_a_script_is_also_asked_what_halves_each_estimate(capfd, trial):
+    script = write('smf.ols("profit ~ treat", df).fit()')
+    (audit,) = run(capfd, script)["audits"]
+    (half,) = (finding for finding in audit["findings"] if finding["target"] == "half")
+    full, refit = (smf.ols("profit ~ treat", it).fit() for it in (trial, trial.drop(half["rows"])))
+    assert refit.params.treat / full.params.treat < 0.5
+    assert main(["run", script]) == Status.OK
+    assert "halve estimate" in capfd.readouterr().out
+    (audit,) = run(capfd, script, "--targets", "sign")["audits"]
+    assert [finding["target"] for finding in audit["findings"]] == ["sign"]

@@ -97,7 +97,7 @@ def test_a_few_audits_and_chosen_columns_print_in_full(table):
 
 def test_the_columns_follow_the_targets():
     table = audited([simulated(3)] * 6, targets="sign")
-    assert "flip the sign without" in words(table).replace("flips", "flip")
+    assert "flip the sign on dropping" in words(table).replace("flips", "flip")
     assert "significance_share" not in table.overview()
     for audit in table.values():
         audit.findings["half"] = replace(audit["sign"], target="half")

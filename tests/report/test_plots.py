@@ -210,3 +210,9 @@ def test_no_text_is_cut_off_or_covered(given):
     plots = [audit.plot, audit.plot_scores, audit.plot_leverage, table.plot]
     for plot in [*plots, fit.group_table("t").plot]:
         assert_legible(plot(ax=pyplot.subplots(layout="constrained")[1] if given else None))
+
+
+def test_a_target_in_place_of_the_axes_is_refused():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 2)), columns=["x", "y"])
+    with pytest.raises(zr.InputError, match="ax must be one matplotlib Axes, not str"):
+        zr.ols("y ~ x", data).audit("x", targets="sign").plot("sign")

@@ -1,5 +1,7 @@
 """Small sets are named, and every single unit that does it is listed."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -92,4 +94,13 @@ def test_under_a_bootstrap_only_the_margin_is_said_to_be_out_of_other_rows_reach
     data.loc[0, ["x", "y"]] = 2, -12
     fit = zr.ols("y ~ x", data.assign(y=data.y + 0.6 * data.x), cluster="g")
     audit = fit.audit("x", targets="significance", inference=zr.wild_bootstrap(draws=499))
-    assert "does it. No other single row clears the margin." in flat(audit)
+    assert "does it. No other single row does so beyond Monte Carlo error." in flat(audit)
+
+
+def test_rows_that_pyfixest_left_unlabelled_go_by_their_positions():
+    pyfixest = pytest.importorskip("pyfixest")
+    data = simulate(100, 0.3).rename(index=lambda at: at + 500)
+    audit = zr.audit(pyfixest.feols("y ~ x", data), "x", targets="sign")
+    first = min(audit["sign"].rows.get_level_values("position"))
+    assert re.search(rf"\(positions? {first}\b", flat(audit))
+    assert "unlabelled" not in flat(audit)

@@ -20,6 +20,7 @@ from zamrobust.api.table import AuditTable
 from zamrobust.errors import InputError, ZamrobustError
 from zamrobust.question.claim_text import without_formula
 from zamrobust.question.question import Settings
+from zamrobust.question.targets import ALL_TARGETS
 from zamrobust.sample import suggestion
 
 _READ_BY_EACH_FIT = ("unit", "name")
@@ -118,7 +119,8 @@ def audit_many(
             `param`, in place of raising. By default this is done for a recording only.
         n_jobs: How many processes audit fits side by side, through joblib. -1 uses every core.
         data: The frame that was fitted, where the results have lost it or its index.
-        **audit_options: Passed to `Fit.audit`.
+        **audit_options: Passed to `Fit.audit`. For a recording, the default `targets` include
+            `"half"`.
 
     Returns:
         The audits by label. Where a fit has several, each is labelled `"label: coefficient"`.
@@ -127,6 +129,8 @@ def audit_many(
     is_recorded = isinstance(fits, Recording)
     recording, fits = (fits, dict(fits)) if is_recorded else (Recording(), _labelled(fits))
     skip = is_recorded if skip is None else skip
+    if is_recorded:
+        audit_options.setdefault("targets", ALL_TARGETS)
     if skip:
         require_options(audit_options)
     skipped = dict(recording.skipped) if skip else {}

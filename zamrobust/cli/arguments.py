@@ -95,7 +95,7 @@ def _add_model(parser: ArgumentParser) -> None:
     add("--huber-t", dest="t", type=float, metavar="T", help="Huber's threshold (default: 1.345)")
 
 
-def _add_question(parser: ArgumentParser, default: str = "all") -> None:
+def _add_question(parser: ArgumentParser, default: str, targets: str) -> None:
     add = parser.add_argument_group("the audit").add_argument
     add(
         "--param",
@@ -116,7 +116,12 @@ def _add_question(parser: ArgumentParser, default: str = "all") -> None:
     add("--first-stage-below", type=float, metavar="F", help="the first-stage F against this value")
     add("--common-set", metavar="TARGET", help="one set that meets this target in every audit")
     add("--adjust", metavar="METHOD", help="one set that no result survives, by holm, fdr_bh, ...")
-    add("--targets", metavar="TARGET", help="sign, significance, both (the default), half", **_MANY)
+    add(
+        "--targets",
+        metavar="TARGET",
+        help=f"any of sign, significance, both and half (default: {targets})",
+        **_MANY,
+    )
     add("--level", type=float, help="the confidence level (default: 0.95)")
     add("--null", type=float, metavar="VALUE", help="the value to cross (default: 0)")
     add(
@@ -220,12 +225,13 @@ def build_parser() -> ArgumentParser:
         help="'y ~ treat + factor(region)', 'y1 + y2 ~ treat' for two outcomes, or "
         "'y ~ x + [d ~ z]' for IV. It is run as Python code",
     )
-    for add_options in (_add_question, _add_model, _add_reading, _add_output):
+    _add_question(audit, default="all", targets="the first three")
+    for add_options in (_add_model, _add_reading, _add_output):
         add_options(audit)
     run = command("run", "Run a Python script unchanged, and audit every fit that it makes.")
     run.usage = "%(prog)s SCRIPT [--param NAME ...] [options] [-- the script's arguments]"
     run.add_argument("script", type=_path, metavar="SCRIPT", help="it is run as by python SCRIPT")
-    _add_question(run, default="the instrumented regressor, or else the first")
+    _add_question(run, default="the instrumented regressor, or else the first", targets="all")
     _add_output(run)
     _add_replication(command("replicate", "Reproduce a published audit from its data."))
     return parser

@@ -77,7 +77,7 @@ def _headline(common: CommonFinding, audits: Audits) -> str:
 def _bound(common: CommonFinding) -> str:
     source = f"The lower bound is the largest of the audits' own, that of {common.bound_from}."
     if common.adjust:
-        source = f"The lower bound is proved for {common.bound_from}, at a corrected level."
+        source = f"The lower bound is proved by auditing {common.bound_from} at a corrected level."
     return source * (common.lower_bound > 1)
 
 

@@ -85,9 +85,9 @@ def _headline(subjects: Subjects) -> str:
     verb += ("es" if verb.endswith(("s", "ch")) else "s") * (small == 1)
     return (
         f"{small:,} of {number_formats.plural(len(audits), 'significant result')} {verb} {rest} "
-        f"without under {_SMALL_SHARE:.0%} of {'its' if small == 1 else 'their'} "
+        f"on dropping under {_SMALL_SHARE:.0%} of {'its' if small == 1 else 'their'} "
         f"{'s or '.join(nouns)}s"
-        + f", and {single:,} more without just one" * bool(single)
+        + f", and {single:,} more on dropping just one" * bool(single)
         + f"; for {undecided:,} more it is not ruled out" * bool(undecided)
         + "."
     )
@@ -166,8 +166,11 @@ def overview_table(subjects: Subjects, names: dict[str, str]) -> Table:
     headers = {"name": "Result", "estimate": "Estimate", "p": "p", "n": "n"}
     for target in targets:
         headers |= {target: target.title(), f"{target} bound": "At least"}
-    # A line has no room for three shares.
-    with_share = targets if len(targets) < 3 else targets[:1]
+    with_share = targets
+    if len(targets) > 2:
+        # A line has no room for three shares and three bounds.
+        with_share = targets[:1]
+        headers.pop("half bound")
     lines = [_cells(subject, with_share) for subject in subjects.values()]
     rows = [line | {"name": names[label]} for label, line in zip(subjects, lines, strict=True)]
     significant = sum(subject.result.significant for subject in subjects.values())

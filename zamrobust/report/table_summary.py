@@ -50,7 +50,7 @@ def _found(goal: str, cases: list[_Case]) -> Iterator[str]:
     if exact == len(cases):
         yield f"{'It is' if exact == 1 else 'All are'} proved minimal."
     elif exact:
-        yield f"Of these {len(cases):,}, {exact:,} {'is' if exact == 1 else 'are'} proved minimal."
+        yield f"Of these sets, {exact:,} {'is' if exact == 1 else 'are'} proved minimal."
     else:
         yield "Fewer may be enough."
 

@@ -51,12 +51,14 @@ def of_units(sample: Sample, labels: pd.Index, noun: str, conjunction: str = "an
     if labels.names == ["row", "label"]:
         # A Dask frame's labels may repeat, so its rows go by their numbers.
         labels, noun = labels.get_level_values("row").rename(None), "row"
+    elif labels.names == [None, "position"] and labels.unique(0).tolist() == ["unlabelled"]:
+        labels = labels.get_level_values("position")
     names = of_labels(sample, labels.sort_values() if labels.dtype.kind in "iufM" else labels)
     text = wording.listed(names, conjunction)
     if not text[:1].isdigit():
         return text
     lead = "/".join(str(name) for name in labels.names if name is not None) or noun
-    is_plural = lead in ("row", "group") and len(names) > 1 and conjunction == "and"
+    is_plural = lead in ("row", "group", "position") and len(names) > 1 and conjunction == "and"
     return f"{lead}{'s' * is_plural} {text}"
 
 
@@ -82,7 +84,7 @@ def singles(subject: Subject, target: str) -> str:
     if len(labels) < 2:
         # Others may take p past the level, by less than the bootstrap's own error.
         has_margin = audit.inference and audit.inference.margin and target not in ("sign", "half")
-        return f"No other single {noun} {'clears the margin' if has_margin else 'does'}."
+        return f"No other single {noun} does{' so beyond Monte Carlo error' * bool(has_margin)}."
     others = labels[~labels.isin(members(audit[target]))]
     # Rows that share a label cannot be told apart by it.
     if len(labels) > SMALL or len(others) != len(labels) - 1:

@@ -9,6 +9,7 @@ from matplotlib.text import Text
 from matplotlib.transforms import offset_copy
 
 from zamrobust.auditing import AuditResult
+from zamrobust.errors import InputError
 from zamrobust.question.findings import Dropped
 from zamrobust.report import number_formats, unit_names, wording
 from zamrobust.report.markup.escaping import escape_mathtext, one_line
@@ -32,6 +33,8 @@ def axes(ax: Axes | None, height: float = 4.4) -> Axes:
 
         ax = pyplot.subplots(figsize=(7.2, height), layout="constrained")[1]
         ax.spines[["top", "right"]].set_visible(False)
+    elif not isinstance(ax, Axes):
+        raise InputError(f"ax must be one matplotlib Axes, not {type(ax).__name__}.")
     return ax
 
 
