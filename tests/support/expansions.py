@@ -173,11 +173,11 @@ def cases(errors, designs, settled):
             yield made
 
 
-def holds(lemma, errors=ERRORS, designs=DESIGNS, number=24, settled=True, also=()):
+def holds(lemma, errors=ERRORS, designs=DESIGNS, number=24, settled=True, also=(), exact=()):
     """Asserts the lemma's chains. Returns, for each, the largest ratio of its ends.
 
-    A chain with a formula in it must also end in a bound that equals the formula for some set.
-    `also` has the seeds of rare cases.
+    A chain with a formula in it must also end in a bound that equals the formula for some set,
+    and for every set if its name is among the `exact`. `also` has the seeds of rare cases.
     """
     closest, least_gap = {}, {}
     usual = islice(cases(errors, designs, settled), number * (100 if FULL else 1))
@@ -185,6 +185,7 @@ def holds(lemma, errors=ERRORS, designs=DESIGNS, number=24, settled=True, also=(
         for name, *chain in lemma(each):
             chain = np.array(np.broadcast_arrays(*chain))
             assert (np.diff(chain, axis=0) >= -1e-10).all(), (name, each.seed)
+            assert name not in exact or np.allclose(*chain[-2:], 1e-6, 1e-9), (name, each.seed)
             share = (chain[0] / (np.abs(chain[-1]) + 1e-4)).max(initial=0)
             closest[name] = max(closest.get(name, 0), share)
             if len(chain) > 2:

@@ -23,6 +23,7 @@ from zamrobust.bounds.check.significance.conditions import (
 from zamrobust.bounds.check.significance.confinement import Ceiling, confined
 from zamrobust.bounds.check.significance.expansion import Expansion
 from zamrobust.bounds.check.significance.gram_bound import GramBounds
+from zamrobust.bounds.check.significance.leverage_inflation import Leverages
 from zamrobust.bounds.check.significance.partial_correlation import PartialCorrelation
 from zamrobust.bounds.check.significance.sandwich_errors import (
     SandwichErrors,
@@ -236,6 +237,17 @@ def test_a_sound_certificate_proves_its_count(problem):
     it = chain(example(*problem), -0.2)
     proved = check_conditions([it.coarse])
     assert proved.claim is it.inequality and proved.count == 3
+
+
+@pytest.mark.parametrize("share", [0, 1])
+def test_a_lower_bound_on_a_sandwich_takes_any_share_of_the_linear_term(share):
+    assert check_conditions([CoarseBound(Condition(chain(multiplier=2).errors, share), 1.0)])
+
+
+def test_leverages_need_a_regressor_that_cannot_vanish(sound):
+    sound.refit.instrument.least_squares = lambda: np.arange(128.0)
+    with pytest.raises(UnprovableError):
+        Leverages(sound.refit)
 
 
 def test_the_count_is_that_of_the_worst_interval_under_its_best_bound(sound):

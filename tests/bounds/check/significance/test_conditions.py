@@ -82,6 +82,18 @@ def test_classical_errors():
                 need = -multiplier * np.sqrt(case.refit.instrument.least_squares()[at] * squares)
             gap = left_side(case, terms) - true_inequality(case, side, multiplier)
             yield f"μ at {multiplier}", gap, need, terms.need[at]
+            distance = case.expansion.distance
+            wider = (
+                2
+                * seen.move
+                * (distance.furthest(case.e * case.x)[at] - np.abs(true.sums(case.e * case.x)))
+            )
+            if multiplier < 0:
+                stated = (cross + wider + seen.move**2 * distance.most(case.x**2)[at]) / (2 * ratio)
+            else:
+                squares = distance.least(case.e**2)[at] - cross - wider - seen.moved.whole**2
+                stated = np.sqrt(case.refit.instrument.least_squares()[at] * squares.clip(0))
+            assert terms.need[at] == pytest.approx(-multiplier * stated)
 
     holds(lemma, ["classical"], number=8)
 
@@ -124,9 +136,9 @@ def test_sandwich_errors():
         gap = left_side(case, terms) - true_inequality(case, side, multiplier)
         yield f"μ at {multiplier}", gap.clip(min=-1e9), need, terms.need[at]
 
-    holds(lemma, ERRORS[1:])
-    holds(lemma, ["two_way"], number=10)
-    holds(lemma, POWERS, number=8)
+    holds(lemma, ERRORS[1:], exact=["μ at -1.7"])
+    holds(lemma, ["two_way"], number=10, exact=["μ at -1.7"])
+    holds(lemma, POWERS, number=8, exact=["μ at -1.7", "μ at 0.4"])
 
 
 @pytest.mark.parametrize("seed", [54, 57, 60])
@@ -183,7 +195,7 @@ def test_several_instruments():
             yield "loss", loss, formula
             yield "stated", np.abs(instrument_error(refit, wide, multiplier)[at] - formula), 0
 
-    assert holds(lemma, designs=["iv_several"], number=10)["A"] > 0.5
+    assert holds(lemma, designs=["iv_several"], number=10, exact=["A", "G"])["A"] > 0.5
 
 
 def test_a_condition_that_holds_implies_the_inequality():
@@ -220,7 +232,7 @@ def test_a_condition_that_holds_implies_the_inequality():
             levels = coarse.explained + condition.need
             assert (coarse.counts == coarse.kept.counts_above(levels)).all()
 
-    assert holds(lemma)["explained"] > 0.5
+    assert holds(lemma, exact=["margin"])["explained"] > 0.5
 
 
 def test_what_the_fine_bound_is_asked_implies_what_is_wanted():

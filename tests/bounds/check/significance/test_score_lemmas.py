@@ -1,6 +1,8 @@
 """The lemmas on a sandwich's scores, against true values. See support/expansions.py."""
 
 from contextlib import suppress
+from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -19,6 +21,12 @@ SANDWICHES = ERRORS[1:]
 
 def spectral(matrices):
     return np.linalg.svd(matrices, compute_uv=False).max(axis=-1, initial=0)
+
+
+def summed_by(tables, call):
+    """What `call` returns if every sum over the cells is 0, and the tables that it sums."""
+    with patch.object(tables, "total", return_value=np.zeros(128)) as total:
+        return call(), [each.args[0] for each in total.call_args_list]
 
 
 def test_linear_scores():
@@ -43,9 +51,10 @@ def test_linear_scores():
             return np.minimum(by_parts, np.sqrt(sizes.max()) * it.unnested)
 
         def formula(view):
-            shares = (
-                np.abs(true.sums(w * case.a * case.x)) + view.of(w * case.x).whole * view.a.whole
-            )
+            shares = np.abs(true.sums(w * case.a * case.x))
+            if view is case.views[1]:
+                shares = case.expansion.distance.furthest(w * case.a * case.x)[true.at]
+            shares += view.of(w * case.x).whole * view.a.whole
             return (
                 view.of(w * case.a).unnested * view.moved.unnested
                 + weighted(view.a) * (weighted(view.e) + view.move * weighted(view.x))
@@ -56,7 +65,7 @@ def test_linear_scores():
         gap = np.abs(true.covariance(case.a, w * case.e) - case.products @ w)
         yield "E", *case.chain(gap, formula, linear_remainder(case.refit, w))
 
-    assert holds(lemma, SANDWICHES)["E"] > 0.5
+    assert holds(lemma, SANDWICHES, exact=["E"])["E"] > 0.5
 
 
 class Scores:
@@ -89,6 +98,23 @@ def each_clustering(lemma):
     return each
 
 
+def stated_length(case, change, scores):
+    """The score change's formula in the checker's own bounds, with the shifts at the last point."""
+    distance, pieces = case.expansion.distance, change._pieces
+    owners, homes = pieces.within(distance.units), pieces.within(change._clusters)
+    carried = pieces.sums(np.where(case.anchor.kept, -1, 1) * case.a * case.e)
+    width, (product, rest) = given(change.widths(), 127), change.product_and_rest()
+    steady, most = change.linear() + product, np.abs(carried) + width
+    if scores.whole:
+        squares = distance.changed_sum(owners.sums(most**2))
+    else:
+        ends = np.maximum(carried + width, 0), np.minimum(carried - width, 0)
+        squares = distance.squared_sums(homes, distance.split(owners.codes), *ends)
+        crossed = distance.changed_sum(owners.sums(most * homes.spread(given(change.sizes, 127))))
+        squares = squares + 2 * np.minimum(np.sqrt(squares) * steady, crossed)
+    return np.sqrt(squares + steady**2) + rest + case.refit.rounding
+
+
 def test_the_score_change():
     lumped = []
 
@@ -114,6 +140,9 @@ def test_the_score_change():
         by_row = clusters @ squares * (kept if scores.whole else 1)
         weighted = np.sqrt(by_row.max() * (1 + norms(norms(true.slope_means)) ** 2))
         product = lambda view: view.a.radius * view.moved.radius * weighted  # noqa: E731
+        stretch = by_row.max() * (1 + case.expansion.moving_coupling**2)
+        radii = case.refit.instrument.radius * case.refit.radius
+        assert change.product() == pytest.approx(radii * np.sqrt(stretch))
         yield "product", *case.chain(norms(scores.product), product, change.product())
 
         def sizes(view, of_a, of_x, of_e, shares, squares):
@@ -154,8 +183,11 @@ def test_the_score_change():
         crossed = np.minimum(direct * steady, crossed.sum(axis=1)) * (not scores.whole)
         total = np.sqrt(direct**2 + 2 * crossed + steady**2) + rest + seen.rounding
         yield "total", norms(scores.change), total, change.length()[at]
+        last = ScoreChange(case.refit, term, [127], False)
+        assert last.length() == pytest.approx(stated_length(case, last, scores))
 
-    assert min(holds(each_clustering(lemma), SANDWICHES).values()) > 0.5
+    exact = ["linear", "sizes", "widths"]
+    assert min(holds(each_clustering(lemma), SANDWICHES, exact=exact).values()) > 0.5
     assert any(lumped)
 
 
@@ -187,13 +219,31 @@ def test_intercept_scores(products):
         ):
             yield name, values[:, kinds.moving], case.entries(table, case.columns())
 
+        # The rows of each moving cell in each cluster.
+        members = (true.codes == np.flatnonzero(kinds.moving)[:, None])[:, None] * scores.clusters.T
+        loading, loaded = kinds.cells.loading, unnested[kinds.moving, None]
+        weights = members @ loading**2
+        stated = np.sqrt(np.minimum(1, weights.max(axis=1, keepdims=True) / tables.kept))
+        assert loads.share == pytest.approx(stated * products)
+        up, down = (members @ (side * loading * case.e).clip(0) for side in (1, -1))
+        sums = norms(up - down if scores.whole else np.maximum(up, down))
+        longest = np.sqrt((members @ case.e**2).max(axis=1, keepdims=True))
+        stated = np.minimum(longest, sums[:, None] / np.sqrt(tables.kept))
+        assert loads.loads[1] == pytest.approx(stated * loaded)
+        sums = (members * loading) @ true.z
+        if not scores.whole:
+            sums = np.einsum("cg,cgi->ci", np.sqrt(weights), members)[..., None] * true.z
+        longest = spectral(members[..., None] * true.z).max(axis=1, keepdims=True)
+        stated = np.minimum(longest, spectral(sums)[:, None] / np.sqrt(tables.kept))
+        assert loads.loads[3] == pytest.approx(stated * loaded * products, 1e-6, 1e-9)
+
         def lengths(loads, mean_a, mean_e):
             (of_a, of_e, of_x, of_z, share), move = loads, seen.move[:, None]
             by_e = (of_a + seen.a.radius[:, None] * of_z + share * mean_a) * mean_e
             return by_e + (of_e + move * of_x + seen.moved.radius[:, None] * of_z) * mean_a
 
         def overlap(chosen):
-            return (meets * (chosen @ meets)).max(axis=1)[kinds.moving]
+            return (meets * (1.0 * chosen @ meets)).max(axis=1)[kinds.moving]
 
         def true_length(chosen):
             return norms(rows * chosen[true.codes] @ scores.clusters)
@@ -213,12 +263,22 @@ def test_intercept_scores(products):
         mean_a = a + seen.a.radius[:, None] * slopes
         mean_e = e + seen.move[:, None] * x + seen.moved.radius[:, None] * slopes
         each = lengths(entries, mean_a, mean_e) * kinds.own[kinds.moving]
-        own = np.sqrt(each**2 @ overlap(kinds.own & kinds.moving))
+        crowded = overlap(kinds.own & kinds.moving)
+        squares = summed_by(tables, partial(loads.of_own_cells, [127, true.at[-1]]))[1]
+        squares = case.entries(squares[len(squares) // 2], columns[-1]) * kinds.own[kinds.moving]
+        assert squares == pytest.approx(crowded * each[-1] ** 2)
+        own = np.sqrt(each**2 @ crowded)
         own = np.minimum(own, each.sum(axis=1))
         yield "own", true_length(kinds.own), own, loads.of_own_cells(case.points)[true.at]
         roots = np.sqrt(overlap(kinds.loose)) * kinds.loose[kinds.moving]
         worst = [(roots * it).max(axis=1, keepdims=True) for it in entries]
         loose = lengths(worst, seen.a.loose[:, None], seen.moved.loose[:, None])[:, 0]
+        highest = [
+            tables.highest(roots[:, None] * it, kinds.loose).max(axis=0, initial=0)[true.at, None]
+            for it in (*loads.loads, loads.share)
+        ]
+        stated = lengths(highest, seen.a.loose[:, None], seen.moved.loose[:, None])[:, 0]
+        assert loads.of_loose_cells()[true.at] == pytest.approx(stated)
         yield "loose", true_length(kinds.loose), loose, loads.of_loose_cells()[true.at]
         yield "Y", norms(rows @ scores.clusters), own + loose, bound
 
@@ -254,12 +314,14 @@ def test_leverage_inflation():
             fixed = leverages.scored & ~kinds.moving[true.codes]
             of_rows = room_left(loading**2 + norms(true.z) ** 2, np.abs(case.a))
             bound = np.array([leverages.of_rows(at) for at in true.at])
+            assert bound == pytest.approx(of_rows)
             yield "rows", bound[:, fixed], of_rows[:, fixed], room[:, fixed]
             size_a = sizes(case.a, seen.a.radius)
             size_e = sizes(case.e, seen.e.radius) + seen.move[:, None] * sizes(
                 case.x, seen.x.radius
             )
             excess = (surplus(of_rows) * (size_a * size_e) ** 2)[:, fixed].sum(axis=1)
+            inflation = Inflation(case.refit, common)
             if tables:
                 members = true.codes == np.flatnonzero(kinds.moving)[:, None]
                 own, columns = kinds.own[kinds.moving], case.columns()
@@ -291,8 +353,16 @@ def test_leverage_inflation():
                 mean = case.entries(case.refit.instrument.table, columns)
                 mean = np.where(own, mean + seen.a.radius[:, None] * slopes, seen.a.loose[:, None])
                 largest_a = np.minimum(largest(size_a) + peak * mean, length_a)
-                excess += (surplus(of_cells.clip(1e-9)) * (largest_a * length_e) ** 2).sum(axis=1)
-            bound = Inflation(case.refit, common).excess(case.points)[true.at]
+                in_cells = surplus(of_cells.clip(1e-9)) * (largest_a * length_e) ** 2
+                for line, at in enumerate(true.at):
+                    rest, (table,) = summed_by(tables, partial(inflation._excess_given, at))
+                    assert rest[at] == pytest.approx(excess[line])
+                    assert case.entries(table, columns[line]) == pytest.approx(in_cells[line])
+                excess += in_cells.sum(axis=1)
+            else:
+                stated = [inflation._excess_given(at)[at] for at in true.at]
+                assert stated == pytest.approx(excess)
+            bound = inflation.excess(case.points)[true.at]
             yield "excess", (surplus(room) * case.products**2).sum(axis=1), excess, bound
 
     # In case 217, the length of a in a loose cell decides.

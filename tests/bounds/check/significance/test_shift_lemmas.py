@@ -1,6 +1,7 @@
 """The lemmas on the controls and the shifts, against true values. See support/expansions.py."""
 
 import numpy as np
+import pytest
 from support.expansions import holds
 from support.projections import apply, norms, turned, weighted_controls
 from support.t_statistics import one_hot
@@ -107,6 +108,9 @@ def test_shift_lengths():
         yield "spanning ζ", couplings[0], expansion.spanning_coupling[at]
         yield "loose ζ", couplings[1], expansion.loose_coupling[at]
         yield "moving ζ", norms(norms(true.slope_means)), expansion.moving_coupling[at]
+        if expansion.tables:
+            squares = expansion.tables.total(expansion.slope_means**2, kinds.moving)
+            assert expansion.moving_coupling**2 == pytest.approx(squares)
         controls = weighted_controls(case.example)
         leak = np.linalg.pinv(kinds.span.basis.T @ controls @ np.linalg.pinv(controls))
         whitening = np.linalg.inv(root(case.grams[0].matrix)).T
@@ -125,6 +129,11 @@ def test_shift_lengths():
             margin = expansion.error * norms(vector)
             yield "π", norms(true.gradient(vector)), parts + margin, gradient
             spanning, nested = norms(means * kinds.spanning), norms(means * kinds.nested)
+            if tables := expansion.tables:
+                squares = tables.total(shift.table**2, kinds.loose)
+                assert shift.loose_means**2 == pytest.approx(squares)
+                crossed = tables.total(shift.table * expansion.slope_means, kinds.moving)
+                assert shift._rest == pytest.approx(norms(start) + margin + crossed)
             yield "loose means", norms(means * kinds.loose), loose
             yield "R", lengths.radius, (gradient + np.hypot(gradient, loose)) / 2, radius
             unnested = np.sqrt(gradient**2 + loose**2 + spanning**2)
@@ -142,7 +151,7 @@ def test_shift_lengths():
                 true.covariance(vector, vector),
             )
 
-    assert min(holds(lemma).values()) > 0.4
+    assert min(holds(lemma, exact=["R", "N"]).values()) > 0.4
 
 
 def test_shift_directions():
@@ -163,6 +172,15 @@ def test_shift_directions():
             unknown = norms(image @ root(half_loss)) * np.sqrt(largest(half_loss))
             unknown = (unknown + norm * expansion.error) * shift.gradient[true.at]
             formula = np.minimum(formula, norms(changed) + norm * rest + unknown)
+            # With R out of the way, the checker's bound is the formula in its own sums.
+            gram, free = image.T @ image, Shift(expansion, vector)
+            free.loose_means = free.loose_means + 1e9
+            axes = root(gram + expansion.error * norm**2 * np.eye(width))
+            rows = expansion.rows @ (axes - half_loss @ axes)
+            unknown = np.sqrt(largest(axes.T @ half_loss @ axes) * largest(half_loss))
+            stated = free._changed(rows, norms(rows)) + norm * free._rest
+            stated += (unknown + norm * expansion.error) * free.gradient
+            assert free.image(gram) == pytest.approx(stated, 1e-7)
         true_image = norms(apply(image, true.of(vector).slopes))
         yield "image", true_image, formula, shift.image(image.T @ image)[true.at]
 
@@ -174,12 +192,20 @@ def test_the_estimates_shift():
         true, refit, at, seen = case.true, case.refit, case.true.at, case.views[1]
         error = seen.error * (1 + norms(case.a)) * (1 + norms(case.x))
         least = true.sums(case.a * case.x) - seen.a.whole * seen.x.whole - error
+        distance, (a, x, e) = (
+            case.expansion.distance,
+            (refit.instrument, refit.regressor, refit.residual),
+        )
+        stated = (distance.least(case.a * case.x) - a.whole * x.whole)[at] - error
+        assert refit.denominator[at] == pytest.approx(stated)
         yield "D", refit.denominator[at], least, true.covariance(case.a, case.x)
         error *= 1 + norms(case.e) + abs(case.anchor.estimate)
         top = np.abs(true.sums(case.a * case.e)) + seen.a.whole * seen.e.whole + error
+        stated = (distance.furthest(case.a * case.e) + a.whole * e.whole)[at] + error
+        assert seen.move == pytest.approx(stated / refit.denominator[at])
         yield "Δ", np.abs(case.move), top / refit.denominator[at], seen.move
         yield "R", norms(true.of(case.moved).slopes), seen.moved.radius, refit.radius[at]
         error = error * (1 + seen.move) * (1 + seen.a.radius) * (1 + seen.moved.radius)
         yield "rounding", error, seen.rounding
 
-    assert holds(lemma)["Δ"] > 0.9
+    assert holds(lemma, exact=["R", "rounding"])["Δ"] > 0.9
