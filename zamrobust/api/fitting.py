@@ -207,7 +207,7 @@ def wrap(
         data: The frame that was fitted, where the results have lost it or its index.
         max_refits: If the library fits it again, the most fits that one audit makes.
         fit_options: If the library fits it again, the arguments of its `fit` that the results do
-            not record, such as `{"small_sample": True}`. `{}` says that they had their defaults.
+            not record, such as `{"small_sample": True}`.
     """
     require_count(max_refits, "max_refits", FEWEST_REFITS)
     if isinstance(results, Fit):

@@ -33,6 +33,8 @@ Lines = tuple[tuple[str, int], ...]
 
 _LIBRARIES = ("statsmodels", "linearmodels", "pyfixest", "zamrobust")
 _FIXEST_ESTIMATORS = ("feols", "fepois", "feglm", "quantreg")
+_UNRECORDED = ("small_sample", "reweight", "bandwidth")
+"""Arguments of `fit` that may leave no trace in its results, and yet change its refits."""
 _OWN_ESTIMATORS = ("zamrobust.api.fitting", "zamrobust.api.function", "zamrobust.api.equations")
 
 
@@ -77,6 +79,7 @@ def _own_columns(model: Any) -> pd.DataFrame | None:
 class _Made:
     lines: Lines
     data: pd.DataFrame | None
+    fit_options: dict[str, Any] | None = None
     outcome: str = ""
     regressors: tuple[str, ...] = ()
     fit: Any = None
@@ -96,8 +99,8 @@ class _Made:
             warnings.simplefilter("ignore")
             if self.data is not None:
                 with suppress(InputError):
-                    return wrap(results, self.data)
-            return wrap(results)
+                    return wrap(results, self.data, fit_options=self.fit_options)
+            return wrap(results, fit_options=self.fit_options)
 
 
 def _by_label(fits: list[_Made]) -> dict[str, _Made]:
@@ -225,9 +228,15 @@ class Recorder:
         elif not _is_library(caller):
             self._frames[call.args[0]] = _own_columns(call.args[0])
 
-    def _add(self, results: Any, callers: list[FrameType], data: pd.DataFrame | None) -> _Made:
+    def _add(
+        self,
+        results: Any,
+        callers: list[FrameType],
+        data: pd.DataFrame | None,
+        fit_options: dict[str, Any] | None = None,
+    ) -> _Made:
         """A fit that a library makes, even through the user's callback, is not the user's."""
-        made = _Made(_lines(callers), data)
+        made = _Made(_lines(callers), data, fit_options)
         if any(map(_is_library, callers)):
             return made
         is_installed = {"site-packages", "dist-packages"} & {*Path(made.lines[0][0]).parts}
@@ -244,7 +253,8 @@ class Recorder:
     def _fit(self, call: Call) -> None:
         # A kernel density has a `fit` too, but no coefficients.
         if not any(map(_is_library, call.callers)) and hasattr(call.result, "params"):
-            made = self._add(call.result, call.callers, self._frames.get(call.args[0]))
+            options = {name: call.keywords[name] for name in _UNRECORDED if name in call.keywords}
+            made = self._add(call.result, call.callers, self._frames.get(call.args[0]), options)
             self._made[unwrapped(call.result)] = made
 
     def _robust_copy(self, call: Call) -> None:

@@ -24,6 +24,8 @@ class Effort:
     first_failure: str | None
     ranking: str
     """`"leave-one-out"`, `"random subsets"` or `"scores"`."""
+    assumed_defaults: tuple[str, ...]
+    """The library's options that its results do not record, and that refits leave unset."""
 
 
 class RefitBudget:

@@ -174,6 +174,8 @@ def effort(audit: AuditResult) -> str:
         f"It was fitted {spent.refits:,} times, of at most {spent.max_refits:,}, "
         f"with {noun(audit)}s ranked by {ranked}."
     )
+    if spent.assumed_defaults:
+        text += f" Refits use the default {' and '.join(spent.assumed_defaults)}."
     if spent.ran_out:
         text += " The search ran out of refits: a larger max_refits may find smaller sets."
     if spent.failed:

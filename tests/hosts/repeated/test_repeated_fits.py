@@ -281,15 +281,19 @@ def test_an_emptied_reference_level_spoils_only_what_is_measured_from_it(model):
 @pytest.mark.parametrize(
     ("kind", "option"), [(lm.RandomEffects, "small_sample"), (lm.BetweenOLS, "reweight")]
 )
-def test_an_option_that_left_no_trace_is_asked_for_once_it_matters(kind, option):
+def test_an_option_that_left_no_trace_is_given_recorded_or_stated(kind, option):
     df = frame(firms=6).set_index(["firm", "year"])
 
     def fit_on(d, **settings):
         return kind.from_formula("y ~ 1 + x", d).fit(**settings)
 
     results = fit_on(df, **{option: True})
-    with pytest.raises(zr.ReproductionError, match=f"do not record {option}.*fit_options"):
-        zr.audit(results, "x")
+    assert f"the default {option}" in " ".join(str(zr.audit(results, "x", method="amip")).split())
+    with zr.record() as fits:
+        fit_on(df, **{option: True})
+    (recorded,) = fits.values()
+    by_hand = fit_on(df.iloc[3:], **{option: True})
+    assert numbers(recorded.drop(df.index[:3]).results) == pytest.approx(numbers(by_hand))
     # Without a firm, the panel is still balanced.
     without_firm = zr.wrap(results).group_table("x", "firm").loc[2, "estimate"]
     assert without_firm == pytest.approx(fit_on(df.drop(2), **{option: True}).params.x)
@@ -306,9 +310,7 @@ def test_an_automatic_bandwidth_of_gmm_is_not_frozen():
     df = frame()
     results, by_hand = fit_on(df), fit_on(df.iloc[60:])
     assert by_hand.cov_config["bandwidth"] != results.cov_config["bandwidth"]
-    with pytest.raises(zr.ReproductionError, match="do not record bandwidth"):
-        zr.wrap(results).drop(df.index[:60])
-    refit = zr.wrap(results, fit_options={}).drop(df.index[:60])
+    refit = zr.wrap(results).drop(df.index[:60])
     assert numbers(refit.results) == pytest.approx(numbers(by_hand))
 
 

@@ -29,10 +29,6 @@ _ROUNDING = 1e-8
 """Threads may add in any order, so two answers may differ by this many standard errors."""
 
 
-class UnrecordedOptionError(ReproductionError):
-    """It is not known which refit is the user's. Unlike a failed refit, this ends the audit."""
-
-
 def _take(data: Any, keep: Bools) -> Any:
     return data.loc[keep].copy() if isinstance(data, pd.DataFrame) else data.filter(keep)
 
@@ -47,6 +43,7 @@ class Pipeline:
     n_jobs: int
     scores: Mapping[str | None, Floats]
     """By the estimate's name. Those under None are for whichever estimate is audited."""
+    assumed_defaults: tuple[str, ...] = ()
 
     def run(self, keep: Bools) -> Any:
         return self.function(_take(self.data, keep))
@@ -66,8 +63,6 @@ class Pipeline:
                 if name := others.displaced(returned.names, returned.library_results, kept):
                     return Answer(failure=f"{name!r} is gone, and may now be the reference level")
                 return returned.answer(terms)
-        except UnrecordedOptionError:
-            raise
         except Exception as error:
             message = " ".join(f"{type(error).__name__}: {error}".split())
             return Answer(failure=message[:_LONGEST_MESSAGE].rstrip(".: "))
@@ -99,6 +94,7 @@ class FunctionModel(Model):
         others = OtherLevels(terms, self._names, self._full.library_results, self._frame)
         call, full = partial(pipeline.answer, terms, others), self._full.answer(terms)
         budget = CallBudget(call, full, pipeline.max_refits, pipeline.n_jobs)
+        budget.assumed_defaults = pipeline.assumed_defaults
         units = self.grouping or Grouping(np.arange(self.nobs))
         columns = partial(describe_rows, self._frame)
         ranking = Ranking(budget, units, columns, pipeline.given_scores(terms))

@@ -2,7 +2,6 @@
 
 import warnings
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,7 @@ from zamrobust.errors import (
     ReproductionError,
     UnsupportedModelError,
 )
-from zamrobust.hosts.function.function_host import (
-    FunctionHost,
-    Pipeline,
-    UnrecordedOptionError,
-    difference,
-)
+from zamrobust.hosts.function.function_host import FunctionHost, Pipeline, difference
 from zamrobust.hosts.function.returned_values import Returned
 from zamrobust.hosts.repeated.recipe import Reading, Recipe
 from zamrobust.models.function.call_budget import FULL_SAMPLE_CALLS
@@ -75,18 +69,6 @@ def _reproduced(reported: Returned, recipe: Recipe, rows: pd.DataFrame) -> Retur
     )
 
 
-def _either_way(recipe: Recipe, rival: dict[str, Any], rows: pd.DataFrame) -> Any:
-    """The results on these rows, if they are the same with and without the `rival` setting."""
-    results = recipe(rows)
-    if difference(Returned(results), Returned(recipe.given(rival)(rows)), _TOLERANCE):
-        raise UnrecordedOptionError(
-            f"These {recipe.kind.__name__} results do not record {', '.join(rival)}, which changes "
-            "nothing in this fit, but changes its refits. Say how it was fitted: zr.wrap(results, "
-            f"fit_options={{}}) for the default, or zr.wrap(results, fit_options={rival})."
-        )
-    return results
-
-
 def repeat(
     results: Any, reading: Reading, max_refits: int, fit_options: dict[str, Any] | None
 ) -> RepeatedHost:
@@ -101,13 +83,9 @@ def repeat(
         errors.append(full)
     else:
         raise errors[0]
-    function: Any = recipe
-    left = max_refits - len(errors)
-    if rival and is_default and fit_options is None:
-        left -= FULL_SAMPLE_CALLS
-        if isinstance(_reproduced(reported, recipe.given(rival), rows), Returned):
-            function, left = partial(_either_way, recipe, rival), left // 2
-    pipeline = Pipeline(function, rows, max(left, FULL_SAMPLE_CALLS), 1, _scores(reading, full))
+    left = max(max_refits - len(errors), FULL_SAMPLE_CALLS)
+    assumed = tuple(rival) if is_default and fit_options is None else ()
+    pipeline = Pipeline(recipe, rows, left, 1, _scores(reading, full), assumed)
     host = RepeatedHost(pipeline, reading.sample, full)
     host.results, host.names = results, reported.names
     return host

@@ -42,6 +42,7 @@ class CallBudget(RefitBudget):
     """One audit's calls. `call` takes the positions to drop, and never raises."""
 
     limited = True
+    assumed_defaults: tuple[str, ...] = ()
 
     def __init__(
         self, call: Callable[[Ints], Answer], full: Answer, max_refits: int, n_jobs: int
@@ -148,4 +149,5 @@ class CallBudget(RefitBudget):
             failed=len(failures),
             first_failure=failures[0] if failures else None,
             ranking=self.ranking,
+            assumed_defaults=self.assumed_defaults,
         )
