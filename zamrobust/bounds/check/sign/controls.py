@@ -30,6 +30,7 @@ class Partialled(NamedTuple):
     residuals: Floats
     span: Span  # Q
     rounding: float  # ε, which exceeds the relative error of both
+    slopes: Floats  # each control's slope on its unit-norm column, as a function of δ
 
 
 def level_count(codes: Ints) -> int:
@@ -101,7 +102,8 @@ class Controls:
         smallest = singular[kept].min(initial=1.0)
         require(smallest >= _RESOLVED)
         require(collinear_by_row(scaled, null, partial(self._terms, scale), cells.codes))
-        to_basis = right[kept].T / singular[kept] / scale[:width, None]
+        unit_slopes = right[kept].T / singular[kept]
+        to_basis = unit_slopes / scale[:width, None]
         slopes = to_basis @ (left[:, kept].T @ factor[:, width:])
         to_residuals = np.vstack([-slopes, np.eye(targets.shape[1])])
         residuals, leverage = np.empty(targets.shape, order="F"), np.empty(len(targets))
@@ -118,7 +120,7 @@ class Controls:
         neglected = singular[~kept].max(initial=0.0)
         error = MARGIN + rounding(len(targets)) + (rounding() + neglected) * amplification
         span = Span(within.without_targets(), to_basis, leverage)
-        return Partialled(residuals, span, float(error))
+        return Partialled(residuals, span, float(error), unit_slopes)
 
     def _terms(self, scale: Floats, at: int) -> tuple[Floats, Floats]:
         """A scaled column without weights, and the sizes of the terms that it was formed from."""

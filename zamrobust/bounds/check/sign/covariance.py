@@ -26,6 +26,7 @@ class Geometry:
     residuals: Floats
     span: Span
     rounding: float
+    slopes: Floats
     refines: "Geometry | None" = None
     """The model's own geometry, if this one has finer cells."""
 
@@ -34,10 +35,10 @@ class Geometry:
         cls, controls: Controls, units: Partition, columns: Floats, subtracted: Floats
     ) -> tuple["Geometry", Floats]:
         """With the residuals of some weighted columns at unit length, and their lengths before."""
-        residuals, span, error = controls.partial_out(controls.cells, columns, subtracted)
+        residuals, *rest = controls.partial_out(controls.cells, columns, subtracted)
         lengths = column_norms(residuals)
         residuals /= lengths
-        return cls(controls, units, controls.cells, residuals, span, error), lengths
+        return cls(controls, units, controls.cells, residuals, *rest), lengths  # type: ignore[arg-type]
 
     @property
     def basis(self) -> Floats:
@@ -53,10 +54,11 @@ class Geometry:
         cells = self.controls.refined(codes)
         if cells is self.cells:
             return self
-        nothing = np.zeros(self.residuals.shape[1])
-        residuals, span, error = self.controls.partial_out(cells, self.residuals, nothing)
+        residuals, span, error, slopes = self.controls.partial_out(
+            cells, self.residuals, np.zeros(self.residuals.shape[1])
+        )
         error += self.rounding
-        return Geometry(self.controls, self.units, cells, residuals, span, error, self)
+        return Geometry(self.controls, self.units, cells, residuals, span, error, slopes, self)
 
     def copy(self) -> "Geometry":
         """A basis that is formed from the copy of a refined geometry goes when the copy does."""

@@ -35,7 +35,8 @@ class Slices:
         require(np.isfinite(direction).all())
         turn = np.linalg.qr(direction[:, None], mode="complete")[0]
         self.column = geometry.span.turned(turn[:, :1]).basis[:, 0]  # q̂
-        self.rest = replace(geometry, span=geometry.span.turned(turn[:, 1:]), refines=None)
+        span, slopes = geometry.span.turned(turn[:, 1:]), geometry.slopes @ turn[:, 1:]
+        self.rest = replace(geometry, span=span, slopes=slopes, refines=None)
 
     def ceiling(self, count: int) -> float:
         """No deletion of up to `count` units leaves this much spare at position 0."""

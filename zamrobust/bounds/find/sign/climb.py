@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -22,6 +23,8 @@ _WIDEST_BALANCE = 10.0
 _BALANCE_STEP, _COUNT_STEP = 1.2, 1.25
 # Precisions to which sweeps are run, as shares of their count.
 _QUICK, _ROUGH, _CLOSE, _FINAL = 0.25, 0.12, 0.03, 0.003
+# A sweep that clears this share of its range is held down by its cells, and not by its tuning.
+_NEAR_CAP = 0.88
 # The crowding lemma gains nothing with fewer controls.
 _MANY_CONTROLS = 8
 # A sphere bound reaches only a quarter past the count that it was fitted to.
@@ -53,13 +56,6 @@ class _Choice:
     balance: float
     guess: int
     crowded: bool = False
-
-
-_Step = Callable[[_Choice, float], _Choice]
-
-
-def _crowded(choice: _Choice, factor: float) -> _Choice:
-    return replace(choice, guess=int(choice.guess * factor), crowded=True)
 
 
 def _rebalanced(choice: _Choice, factor: float) -> _Choice:
@@ -110,7 +106,8 @@ class Climb:
                     self._run(sweep, 0)
                 elif not thorough and best.count >= _OUTRUN * choice.guess:
                     self._run(sweep, _CLOSE)
-                if not thorough and 2 * best.count >= self.guess:
+                capped = _NEAR_CAP * sweep.most <= best.count < _NEAR_CAP**2 * self._most
+                if not (thorough or capped or 2 * best.count < self.guess):
                     return
             elif sweep and (fallback is None or sweep.most > fallback[1].most):
                 fallback = (choice, sweep)
@@ -124,7 +121,7 @@ class Climb:
         if self._leader is None:
             return
         if self._can_crowd(*self._leader):
-            self._attempt(_crowded, 2, _ROUGH)
+            self._attempt(lambda best: replace(best, guess=2 * best.guess, crowded=True), _ROUGH)
         if not isinstance(self._covariance, Explained) and self._best.count != self._leader[1].most:
             self._walk(_rebalanced, _BALANCE_STEP)
         if not self._leader[0].crowded:
@@ -144,13 +141,13 @@ class Climb:
             and pairs**2 * (rows / 2 + 2 * pairs) <= CROWDING.certified
         )
 
-    def _walk(self, step: _Step, factor: float) -> None:
+    def _walk(self, step: Callable[..., _Choice], factor: float) -> None:
         """Step one way for as long as it helps, or else the other way."""
-        start = self._leader
         for by in (factor, 1 / factor):
-            while self._attempt(step, by, _CLOSE):
-                pass
-            if self._leader is not start:
+            steps = 0
+            while self._attempt(partial(step, factor=by), _CLOSE):
+                steps += 1
+            if steps:
                 return
 
     def _slice(self, choice: _Choice) -> None:
@@ -161,11 +158,11 @@ class Climb:
             guess = max(choice.guess, min(known, most))
             self._keep(sliced_proof(relaxation, self._fine, guess, known, most))
 
-    def _attempt(self, step: _Step, factor: float, precision: float) -> bool:
-        """Whether this step from the leading choice improves on it."""
+    def _attempt(self, change: Callable[[_Choice], _Choice], precision: float) -> bool:
+        """Whether this change to the leading choice improves on it."""
         assert self._leader
         self._run(self._leader[1], precision)
-        if self.open and (sweep := self._sweep(choice := step(self._leader[0], factor))):
+        if self.open and (sweep := self._sweep(choice := change(self._leader[0]))):
             return self._compete(choice, sweep, precision)
         return False
 

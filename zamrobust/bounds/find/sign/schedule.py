@@ -25,7 +25,7 @@ from zamrobust.bounds.find.sign.workspace import Workspace
 # The largest dummy to make a cell, as a multiple of the count, and the share of the covariance that
 # may be spent on intercepts that the model does not have.
 _EVERY_DUMMY = (np.inf, 0.02)
-_CELL_RULES = ((1.0, 0.02), (0.25, 0.02), _EVERY_DUMMY, (1.0, 0.2))
+_CELL_RULES = ((1.0, 0.02), (0.25, 0.02), _EVERY_DUMMY, (3.0, 0.02), (1.0, 0.2), (np.inf, 0.2))
 # From so many rows on, coordinates are tuned on a small part of them, and cost about two passes.
 _LONG = 50_000
 # The spectral bound is tried if the coarse one proves less than this share of what is possible.

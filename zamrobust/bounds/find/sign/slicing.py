@@ -2,28 +2,40 @@
 
 import numpy as np
 
+from zamrobust.arrays import Floats
 from zamrobust.bounds.check.kernel.eigenvalues import largest_by_part
 from zamrobust.bounds.check.kernel.proved import Proved
 from zamrobust.bounds.check.sign.covariance import Relaxation
 from zamrobust.bounds.check.sign.slices import Slice, Slices
 from zamrobust.bounds.find.sign.fine import FineSearch
 from zamrobust.bounds.find.sign.sweep import Sweep
-from zamrobust.models.algebra.qr import weighted_gram
+from zamrobust.models.algebra.qr import row_squares, weighted_gram
 
 # Positions u on each side of 0, in units of √C. The gaps never shrink, from the one across 0 on.
 _GRID = np.concatenate([[0.05, 0.15], 0.25 * 1.5 ** np.arange(12)])
 # A little more than the quarter of a gap's square that the theorem needs.
 _SAG = 0.2502
+_ABSORBED = 1e-6  # a column that the cells absorb has no slope
 _SETUP_ROUNDS = 3
 _ROUGH = 0.12
 
 
 def _slices(relaxation: Relaxation) -> Slices:
-    """Fix the direction in which deletions move the slopes most."""
-    geometry, cells, squares = relaxation.geometry, relaxation.geometry.cells, relaxation.plus**2
-    cell_influence = largest_by_part(cells, geometry.span) * cells.sums(squares)
-    weights = geometry.leverage * squares + cells.spread(cell_influence)
-    return Slices(relaxation, np.linalg.eigh(weighted_gram(geometry.span, weights))[1][:, -1])
+    """Fix the direction in which deletions move the slopes most, or the slope nearest to that.
+
+    The one that leaves less influence to the cells is taken.
+    """
+    geometry, cells = relaxation.geometry, relaxation.geometry.cells
+    cell_squares = cells.sums(relaxation.plus**2)
+    cell_influence = largest_by_part(cells, geometry.span) * cell_squares
+    weights = geometry.leverage * relaxation.plus**2 + cells.spread(cell_influence)
+    hardest: Floats = np.linalg.eigh(weighted_gram(geometry.span, weights))[1][:, -1]
+    slopes = geometry.slopes[row_squares(geometry.slopes) > _ABSORBED]
+    nearest = slopes[np.argmax((slopes @ hardest) ** 2 / row_squares(slopes))]
+    return min(
+        (Slices(relaxation, direction) for direction in (hardest, nearest)),
+        key=lambda slices: largest_by_part(cells, slices.rest.span) @ cell_squares,
+    )
 
 
 def sliced_proof(
