@@ -109,8 +109,8 @@ def test_three_targets_keep_one_line_for_each_result():
     named = zr.AuditTable({f"analysis.py:100 {label}": it for label, it in table.items()})
     lines = str(named).split("---\n")[1].split("\n\n")[0].splitlines()
     for line, label in zip(lines, named.overview().label, strict=True):
-        half = named[label]["half"]
-        assert line.split()[-3:] == [str(half.n_drop), str(half.lower_bound), "few"]
+        sign, half = named[label]["sign"], named[label]["half"]
+        assert line.split()[-3:] == [str(sign.lower_bound), str(half.n_drop), "few"]
 
 
 def test_the_page_describes_the_variables_of_a_linearmodels_formula():

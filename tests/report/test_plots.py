@@ -216,3 +216,12 @@ def test_a_target_in_place_of_the_axes_is_refused():
     data = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 2)), columns=["x", "y"])
     with pytest.raises(zr.InputError, match="ax must be one matplotlib Axes, not str"):
         zr.ols("y ~ x", data).audit("x", targets="sign").plot("sign")
+
+
+def test_a_function_s_own_p_value_is_shown_without_an_invented_interval():
+    data = pd.DataFrame({"y": np.arange(12.0)})
+    fit = zr.from_function(lambda frame: {"estimate": frame.y.mean(), "pvalue": 0.05}, data)
+    audit = fit.audit(targets="sign")
+    assert "p = 0.050." in str(audit) and not audit.significant
+    label = zr.AuditTable({"A": audit}).plot().get_xlabel()
+    assert "t statistic" in label and "interval" not in label and "standard errors" not in label

@@ -113,6 +113,6 @@ def pvalue(value: float | None, level: float) -> str:
     places = max(3, -_magnitude(size))
     if value < 10.0**-places:
         return f"<{10.0**-places:.{places}f}"
-    while places < 8 and (round(value, places) - size) * (value - size) <= 0:
+    while places < 8 and value != size and (round(value, places) - size) * (value - size) <= 0:
         places += 1
     return f"{value:.{places}f}"

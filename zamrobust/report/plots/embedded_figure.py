@@ -18,9 +18,9 @@ from matplotlib.path import Path
 
 from zamrobust.report.markup.escaping import escape_latex, one_line
 
-_INCHES = 7.2, 4.2
+_INCHES = 7.2, 4.6
 # A fixed place for the axes: finding one would draw the figure twice more.
-_AXES = 0.15, 0.26, 0.8, 0.73
+_AXES = 0.15, 0.24, 0.8, 0.75
 _LITERAL = (
     r"\def\zrpdf#1{\ifdefined\pdfliteral\pdfliteral{#1}\else\ifdefined\pdfextension"
     r"\pdfextension literal{#1}\else\special{pdf:content #1}\fi\fi}"

@@ -116,6 +116,9 @@ def plot_forest(
     kinds = {wording.interval(audit) for audit in audits.values()}
     label = f"Estimate and {kinds.pop() if len(kinds) == 1 else 'interval'}"
     label += ",\nin full-sample standard errors from the null" * standardize
-    ax.set_xlabel(label + ".\nA test is drawn as a t statistic with the same verdict" * has_tests)
+    label += ".\nA test is drawn as a t statistic with the same verdict" * has_tests
+    if np.isnan(errors).all():
+        label = "A t statistic with the same verdict as the test,\nand its critical value each way"
+    ax.set_xlabel(label)
     style.clear_exponent(ax)
     return style.finish(ax)
