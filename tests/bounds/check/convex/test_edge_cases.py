@@ -11,7 +11,9 @@ from zamrobust.bounds.check.convex.huber_direct import Segment, SegmentFits
 from zamrobust.bounds.check.convex.huber_duals import Corrected, Duals, Feasible, Knot
 from zamrobust.bounds.check.convex.huber_general import Stretch
 from zamrobust.bounds.check.convex.huber_problem import Spread, lower_half
+from zamrobust.bounds.check.convex.likelihood_problem import Anchor, Ball
 from zamrobust.bounds.check.convex.meat import Meat
+from zamrobust.bounds.check.convex.positive_sums import PositiveSum
 from zamrobust.bounds.check.convex.shift_frames import ShiftDesign
 from zamrobust.bounds.check.convex.thresholds import Holds, Range
 from zamrobust.bounds.check.kernel.proved import UnprovableError
@@ -99,6 +101,16 @@ def test_scores_need_room_in_every_direction():
         _ = duals.frame
 
 
+@pytest.mark.parametrize("side", [1, -1])
+def test_the_state_for_a_tail_is_its_floor_at_every_shift(side):
+    problem, frames = problem_of("poisson", 12, 2, 1, 5)
+    cells = PositiveSum(Ball(Anchor(problem, np.zeros(4)), frames.controls, 0.5)).cells
+    edges = np.array([[2.0]])
+    *_, tail = cells.parabolas(edges, side)
+    assert tail.constant == pytest.approx(next(cells.floors(edges, side)))
+    assert not np.any(tail[1:])
+
+
 def test_a_cluster_with_a_small_total_can_lose_it():
     frame, zeros = problem_of("gaussian", 12)[1].whole, np.zeros(12)
     scores, cluster = np.append(0.5, np.full(11, 0.01)), Partition(12, np.zeros(12, dtype=int))
@@ -106,12 +118,13 @@ def test_a_cluster_with_a_small_total_can_lose_it():
     assert meat.lengths(Partition(12), 1) == pytest.approx((0.11, 0.61))
 
 
-def test_the_corrections_allow_for_separated_clusters_beside_deleted_ones(monkeypatch):
-    problem, frames = problem_of("gamma", 24, 1, 1, 6, "cluster", 1)
+@pytest.mark.parametrize("cell", [6, 18])
+def test_the_corrections_allow_for_separated_clusters_beside_deleted_ones(cell, monkeypatch):
+    problem, frames = problem_of("gamma", 24, 1, 1, cell, "cluster", 1)
     asked = []
     monkeypatch.setattr(Covariance, "extremes", lambda _, *counts: asked.append(counts))
     problem.critical_values(claim_of(problem, "significance", 9).target, 3, frames.whole.in_cell)
-    assert asked == [(24, 3, 0, (9, 3, (9,)))]
+    assert asked == [(24, 3, 0, (cell + 3, 3, (cell + 3,)))]
 
 
 def test_the_error_of_a_row_is_relative_to_its_weight_and_must_be_small():
