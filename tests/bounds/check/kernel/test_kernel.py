@@ -58,6 +58,10 @@ def test_table_totals_cover_every_choice_and_equal_the_relaxation(seed):
         just_above(bounds[k], -relaxed.fun)
 
 
+def test_top_sums_go_line_by_line():
+    assert knapsack.top_sums(np.array([[1.0, 3], [2, -1]]), 2).tolist() == [[0, 3, 4], [0, 2, 1]]
+
+
 def test_tables_with_impossible_or_unknown_entries():
     assert knapsack.table_totals([np.array([[1, 3, -np.inf]])], 3) == pytest.approx([1, 3, 3, 3])
     for unknown in (np.inf, np.nan):
@@ -68,15 +72,16 @@ def test_tables_with_impossible_or_unknown_entries():
 @seeds
 def test_knapsacks_equal_the_relaxation_in_each_part(seed):
     rng = np.random.default_rng(seed)
-    codes = rng.permutation([0] * 5 + [1] * 7 + [2])
-    costs, values, budgets = rng.random(13) + 0.1, rng.normal(size=13), 4 * rng.random((3, 2))
+    parts = 1 + seed % 3
+    codes = rng.permutation([0] * 5 + [1] * 7 + [2]) % parts
+    costs, values, budgets = rng.random(13) + 0.1, rng.normal(size=13), 4 * rng.random((parts, 2))
     sack = knapsack.Knapsack(Partition(13, codes), costs, values)
-    for side, part, at in product((1, -1), range(3), range(2)):
+    for side, part, at in product((1, -1), range(parts), range(2)):
         own = codes == part
         relaxed = linprog(-side * values[own], [costs[own]], [budgets[part, at]], bounds=(0, 1))
         just_above(sack.best(side, budgets)[part, at], -relaxed.fun)
     truth = []
-    for part, side in product(range(3), (1, -1)):
+    for part, side in product(range(parts), (1, -1)):
         own = np.flatnonzero((codes == part) & (side * values > 0))
         own = own[np.argsort(-side * values[own] / costs[own])]
         spent = costs[own].cumsum()
