@@ -196,6 +196,7 @@ def test_several_instruments():
             yield "stated", np.abs(instrument_error(refit, wide, multiplier)[at] - formula), 0
 
     assert holds(lemma, designs=["iv_several"], number=10, exact=["A", "G"])["A"] > 0.5
+    holds(lemma, ["classical"], ["iv_several"], number=6)
 
 
 def test_a_condition_that_holds_implies_the_inequality():
