@@ -50,14 +50,19 @@ class Forecast:
         )
 
     def root(self, earlier: "Forecast | None") -> int:
-        """The count at which the slack vanishes, if the loss grows as a power of the count."""
+        """The count at which the slack vanishes, given how the loss grows with the count."""
         # The further a count is out of reach, the more steeply the loss has risen.
         excess = self.loss / max(self.first_order[0] / 2, 1e-30)
         power = 1.4 + 0.35 * np.log(max(excess, 1))
         if earlier is not None and earlier.count != self.count:
             power = np.log(self.loss / earlier.loss) / np.log(self.count / earlier.count)
-        shares = np.arange(len(self.first_order)) / self.count
-        slacks = self.first_order - self.loss * shares ** np.clip(power, 1, 6)
+        shares, power = np.arange(len(self.first_order)) / self.count, np.clip(power, 1, 6)
+        growth = shares**power
+        if earlier is not None and earlier.count < self.count and self.slack > 0:
+            # Beyond two counts that held, the loss steepens, and is taken to be exponential.
+            step = 1 - earlier.count / self.count
+            growth = np.exp(np.minimum(-np.log1p(-step) * power * (shares - 1) / step, 20))
+        slacks = self.first_order - self.loss * growth
         return int(np.logical_and.accumulate(slacks[1:] + slacks[:-1] > 0).sum())
 
 
