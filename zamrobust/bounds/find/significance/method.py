@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property, partial
 
-from zamrobust.bounds.budget import Budget
+from zamrobust.bounds.budget import EXPANDED_DUMMY_COLUMNS, Budget
 from zamrobust.bounds.check.kernel.proved import UnprovableError
 from zamrobust.bounds.check.significance.inequality import Inequality
 from zamrobust.bounds.check.significance.t_statistic import TTest
@@ -52,7 +52,8 @@ class RegressionSignificance(ProofMethod[IntervalTarget]):
         assert self.linear
         regression = self.shared(Workspace.of).regression
         # This refuses factors that would need too many dummy columns, before any are made.
-        absorbs(regression.factors, len(regression.outcome), self.budget.certify)
+        rows = len(regression.outcome)
+        absorbs(regression.factors, rows, self.budget.certify, EXPANDED_DUMMY_COLUMNS)
         return cache(partial(TTest.of, regression, errors=self.linear.model.covariance))
 
     @cached_property
