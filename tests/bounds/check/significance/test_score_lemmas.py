@@ -6,6 +6,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
+from support import expansions
 from support.expansions import holds
 from support.projections import norms, turned
 from support.t_statistics import ERRORS, POWERS, one_hot
@@ -367,3 +368,12 @@ def test_leverage_inflation():
 
     # In case 217, the length of a in a loose cell decides.
     assert holds(lemma, POWERS, number=20, also=[217])["excess"] > 0.3
+
+
+def test_leverage_inflation_grows_with_the_loose_intercepts_of_both_vectors():
+    """Where those dominate, a and e each grow with them, and the excess with their fourth power."""
+    case, excesses = expansions.case(217), []
+    for leak in (1e5, 1e6):
+        with patch.object(case.expansion, "leak", leak):
+            excesses.append(Inflation(case.refit, 1.0).excess(case.points)[-1])
+    assert excesses[1] / excesses[0] == pytest.approx(1e4, rel=0.01)

@@ -115,6 +115,13 @@ def test_squared_sums_against_every_subset(seed):
         distance.squared_sums(parts, costs, np.nan * highs, lows)
 
 
+def test_squared_sums_reach_the_last_piece_that_a_set_can_afford():
+    """200 of 300 equal pieces in one part: the last few lie beyond all other points of the grid."""
+    ones, whole = np.ones(300), Partition(300, np.zeros(300, dtype=np.intp))
+    distance = Distance(Partition(300), ones < 0, ones, Branch(200))
+    assert 200**2 <= distance.squared_sums(whole, ones, ones, 0 * ones)[-1] <= 202**2
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_squared_sums_against_sorting_when_most_parts_are_screened_out(seed, monkeypatch):
     """With equal costs, the best j pieces of a part are its j highest or its j lowest."""
