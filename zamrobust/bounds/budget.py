@@ -24,8 +24,8 @@ SORTING_TABLE = Allowance(2e5, 4e6)
 STRATA = Allowance(1.2e7, 1.2e9)
 # Multiplications in the QR factorisation of the dummies for all absorbed factors but one.
 DUMMY_COLUMNS = Allowance(5e8, 2e10)
-# The same for significance, whose proof takes about a hundred such products.
-EXPANDED_DUMMY_COLUMNS = Allowance(5e7, 2e10)
+# Such columns in the significance bound, which takes about twenty fits at the first number.
+EXPANDED_DUMMY_COLUMNS = Allowance(64, 1000)
 # Rounds of the fine regression bound, each a few passes over the rows.
 FINE_ROUNDS = Allowance(24, 400)
 # Expansions around an anchor in the significance bound, and its rounds of the fine bound.

@@ -46,3 +46,19 @@ def test_settling_the_heavy_rows_raises_the_bound_under_population_weights(monke
     alone = bound()
     monkeypatch.setattr(branching, "BRANCHES", Allowance(150, 150))
     assert bound() > alone + 1
+
+
+def test_a_second_factor_with_many_levels_is_left_to_certify():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"a": np.repeat(range(66), 65), "b": np.tile(range(65), 66)})
+    data["x"] = rng.normal(size=len(data))
+    data["y"] = 0.06 * data.x + rng.normal(size=len(data))
+
+    def finding(rows, **options):
+        fit = zr.ols("y ~ x", rows, absorb=["a", "b"], cluster="a")
+        return fit.audit("x", targets="significance", **options)["significance"]
+
+    default = finding(data)
+    assert (default.lower_bound, default.could_narrow) == (1, True)
+    assert finding(data, certify=True).lower_bound > default.n_drop / 4
+    assert finding(data[data.b < 64]).lower_bound > default.n_drop / 5

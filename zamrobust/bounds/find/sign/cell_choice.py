@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from zamrobust.arrays import Ints
-from zamrobust.bounds.budget import DUMMY_COLUMNS, Allowance, Budget
+from zamrobust.bounds.budget import DUMMY_COLUMNS, Budget
 from zamrobust.bounds.check.kernel.proved import require
 from zamrobust.bounds.check.sign.controls import Controls, level_count, split_factors
 from zamrobust.bounds.check.sign.covariance import PartialCovariance
@@ -21,9 +21,7 @@ _MOST_DUMMY_ENTRIES = 6e7
 _FREE_INTERCEPTS = 4
 
 
-def absorbs(
-    factors: Sequence[Ints], rows: int, ample: bool, allowance: Allowance = DUMMY_COLUMNS
-) -> bool:
+def absorbs(factors: Sequence[Ints], rows: int, ample: bool, most: float = _MOST_LEVELS) -> bool:
     """Whether the largest factor should be cells. An `ample` budget allows more dummy columns."""
     if not factors:
         return True
@@ -31,8 +29,8 @@ def absorbs(
     levels = max(map(level_count, factors))
     absorb = not (ample and levels * (len(factors) + rows // 10**5) <= _FEW_LEVELS)
     columns = sum(map(level_count, split_factors(factors, absorb)[1]))
-    affordable = np.sqrt(Budget(ample).of(allowance) / rows)
-    require(columns <= max(min(affordable, _MOST_DUMMY_ENTRIES / rows, _MOST_LEVELS), _FEW_LEVELS))
+    affordable = np.sqrt(Budget(ample).of(DUMMY_COLUMNS) / rows)
+    require(columns <= max(min(affordable, _MOST_DUMMY_ENTRIES / rows, most), _FEW_LEVELS))
     return absorb
 
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from zamrobust.arrays import NO_ROWS, Ints
-from zamrobust.bounds.budget import EXPANDED_DUMMY_COLUMNS
 from zamrobust.bounds.check.sign.covariance import Geometry
 from zamrobust.bounds.check.significance.cell_kinds import CellKinds
 from zamrobust.bounds.check.significance.t_statistic import TStatistic, TTest
@@ -36,7 +35,7 @@ class Prepared:
     def __init__(self, test: TTest, workspace: Workspace, ample: bool) -> None:
         model = test.regression
         self.workspace = workspace if workspace.regression is model else Workspace(model)
-        absorb = absorbs(model.factors, len(model.outcome), ample, EXPANDED_DUMMY_COLUMNS)
+        absorb = absorbs(model.factors, len(model.outcome), ample)
         covariances = [self.workspace.covariance(pair.null, ample) for pair in test.pairs]
         self.statistic = TStatistic(test, covariances, absorb)
         self.rows, self.width = self.statistic.geometry.span.shape

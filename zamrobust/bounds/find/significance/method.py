@@ -52,8 +52,8 @@ class RegressionSignificance(ProofMethod[IntervalTarget]):
         assert self.linear
         regression = self.shared(Workspace.of).regression
         # This refuses factors that would need too many dummy columns, before any are made.
-        rows = len(regression.outcome)
-        absorbs(regression.factors, rows, self.budget.certify, EXPANDED_DUMMY_COLUMNS)
+        most = self.budget.of(EXPANDED_DUMMY_COLUMNS)
+        absorbs(regression.factors, len(regression.outcome), self.budget.certify, most)
         return cache(partial(TTest.of, regression, errors=self.linear.model.covariance))
 
     @cached_property
