@@ -68,5 +68,8 @@ def largest(values: Floats, count: int) -> Ints:
         return NO_ROWS
     if count >= len(values):
         return np.argsort(-values, kind="stable")
-    top = np.sort(np.argpartition(values, -count)[-count:])
-    return top[np.argsort(-values[top], kind="stable")]
+    # Discrete data have many ties, on which `argpartition` is several times slower than this.
+    least = np.partition(values, -count)[-count]
+    top = np.flatnonzero(~(values <= least))
+    tied = np.flatnonzero(values == least)[: count - len(top)]
+    return np.append(top[np.argsort(-values[top], kind="stable")], tied)[:count]

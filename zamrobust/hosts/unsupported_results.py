@@ -102,7 +102,8 @@ def require_ordinary_fit(results: Any, kind: type) -> None:
             if reason not in (_PENALISED, _A_TEST) and name != "FixestMulti":
                 reason += f" {_ANY}"
             raise UnsupportedModelError(f"{kind.__name__} is not supported: {reason}")
-    if not (parents and (hasattr(results, "params") or hasattr(results, "coef"))):
+    bare = getattr(results, "_results", results)
+    if not (parents and (hasattr(bare, "params") or hasattr(results, "coef"))):
         if parents and hasattr(results, "fit"):
             raise UnsupportedModelError(
                 f"This {kind.__name__} model has not been fitted. Pass model.fit()."
