@@ -115,6 +115,19 @@ def inexact(rounding):
     return Expansion(it.gram, it.inside, it.costs)
 
 
+def with_a_copy(it, at):
+    """The numbers are right, so only the check of where they come from can refuse them."""
+    shifts = list(it.shifts)
+    shifts[at] = Shift(it.expansion, shifts[at].vector.copy())
+    return RefitShifts(it.anchor, *shifts)
+
+
+def around_another_anchor(it):
+    anchor = AnchorFit(it.kinds, np.arange(ROWS) == 0)
+    vectors = (anchor.instrument, anchor.regressor, anchor.residual)
+    return RefitShifts(anchor, *(Shift(it.expansion, vector) for vector in vectors))
+
+
 def vanishing_covariance():
     problem = example()
     estimate = problem.refit(np.zeros((1, ROWS), dtype=bool)).estimate[0]
@@ -132,6 +145,9 @@ FAULTS = {
     "a singular Gram bound": lambda it: chain(branch=Branch(60)),
     "a first stage that may vanish": lambda it: chain(branch=Branch(22)),
     "inexact data": lambda it: inexact(3e-4),
+    "a Gram bound that magnifies rounding": lambda it: Expansion(
+        it.gram._replace(matrix=1e-7 * np.eye(2)), it.inside, it.costs
+    ),
     "a sign that rounding may have set": lambda it: vanishing_covariance(),
     "axes of the wrong shape": lambda it: GramBounds(it.kinds, it.branch).in_metric(np.eye(3)),
     "axes of NaN": lambda it: GramBounds(it.kinds, it.branch).in_metric(np.nan * np.eye(2)),
@@ -149,6 +165,9 @@ FAULTS = {
     "another instrument": lambda it: RefitShifts(it.anchor, it.shifts[2], *it.shifts[1:]),
     "another regressor": lambda it: RefitShifts(it.anchor, it.shifts[0], *it.shifts[2:] * 2),
     "another residual": lambda it: RefitShifts(it.anchor, *it.shifts[:2], it.shifts[0]),
+    "a copy of the instrument": lambda it: with_a_copy(it, 0),
+    "a copy of the regressor": lambda it: with_a_copy(it, 1),
+    "an expansion around another anchor": around_another_anchor,
     "another expansion": lambda it: RefitShifts(
         it.anchor, *it.shifts[:2], Shift(copy(it.expansion), it.anchor.residual)
     ),

@@ -47,6 +47,11 @@ def test_cells_and_the_anchor_are_what_the_proof_assumes():
         keeps_some = kept @ members > 0
         means = np.where(keeps_some, kept[:, None] * loadings, loadings).T @ centred
         yield "centred", np.abs(means[kinds.own]), 0
+        yield (
+            "z is as it was in loose cells",
+            np.abs(loadings.T @ case.expansion.rows)[kinds.loose],
+            0,
+        )
         yield "scores sum to zero", abs(kept @ (case.a * case.e)), 0
         yield "the fit", np.abs((kept * controls.T) @ after), 1e-2
 
