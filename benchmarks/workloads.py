@@ -197,6 +197,18 @@ def three_way_gravity(**options):
     return Job(host, lambda results: zr.audit(results, "x", data=data, **options), 0)
 
 
+def state_panel():
+    """50 states over 20 years, half of which adopt a policy. The errors are random walks."""
+    import pyfixest as pf
+
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"state": np.repeat(range(50), 20), "year": np.tile(range(20), 50)})
+    data["x"] = 1.0 * (data.year >= rng.integers(2, 36, size=50)[data.state])
+    data["y"] = 0.7 * data.x + 0.4 * rng.normal(size=(50, 20)).cumsum(axis=1).ravel()
+    host = partial(pf.feols, "y ~ x | state + year", data, vcov={"CRV1": "state"})
+    return Job(host, lambda results: zr.audit(results, "x", data=data), 0)
+
+
 def _logit_job(formula, data):
     return Job(lambda: smf.logit(formula, data).fit(disp=0), lambda it: zr.audit(it, "x"), 0)
 
@@ -282,12 +294,12 @@ POOR = "cash_log/poor/10"
 
 # Name: (job, goal in host fits).
 GOALS = {
-    "amip, Mexico": (partial(study, "microcredit/Mexico", method="amip"), 1.2),
+    "amip, Mexico": (partial(study, "microcredit/Mexico", method="amip"), 0.5),
     "amip, cash transfers": (partial(study, POOR, method="amip"), 0.15),
     "amip, 22,000 rows, weighted, 19,000 clusters": (partial(oregon_shape, method="amip"), 1),
     "amip, 200,000 × 20": (partial(simulated, 200_000, 20, method="amip"), 0.5),
     "default, Mexico": (partial(study, "microcredit/Mexico"), 5),
-    "default, cash transfers": (partial(study, POOR), 6),
+    "default, cash transfers": (partial(study, POOR), 1.3),
     "default, night lights": (partial(study, "nightlights"), None),
     "default, Huber on cash transfers": (partial(study_huber, POOR), 30),
     "default, 1,000,000 × 20, fragile": (MILLION, 3),
@@ -301,6 +313,7 @@ GOALS = {
         partial(simulated, 1_000_000, 4, model="feols"),
         10,
     ),
+    "default, pyfixest, 50 states and 20 years": (state_panel, None),
     "default, 400 dummies, against their absorbed twin": (dummies_against_absorbed, None),
     "default, fepois, gravity": (gravity, 20),
     "default, Poisson with 330 dummies, gravity": (partial(gravity, dummies=True), 2),
