@@ -300,6 +300,7 @@ GOALS = {
     "amip, 200,000 × 20": (partial(simulated, 200_000, 20, method="amip"), 0.5),
     "default, Mexico": (partial(study, "microcredit/Mexico"), 5),
     "default, cash transfers": (partial(study, POOR), 1.3),
+    "default, 200,000 × 20": (partial(simulated, 200_000, 20), 2.5),
     "default, night lights": (partial(study, "nightlights"), None),
     "default, Huber on cash transfers": (partial(study_huber, POOR), 30),
     "default, 1,000,000 × 20, fragile": (MILLION, 3),
